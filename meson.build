@@ -1,0 +1,28 @@
+project('gleaner', 'c', 'cpp',
+  version: '0.1.0',
+  meson_version: '>=1.0',
+  default_options: ['cpp_std=c++20', 'c_std=gnu17', 'optimization=2', 'debug=true', 'warning_level=2'])
+
+cpp = meson.get_compiler('cpp')
+root_include = include_directories('.', 'include')
+
+# The library runs before main and inside other people's locks, with nothing but glibc beside it.
+library_args = ['-fno-exceptions', '-fno-rtti', '-fno-threadsafe-statics', '-fno-plt',
+  '-fasynchronous-unwind-tables', '-ftls-model=initial-exec', '-U_FORTIFY_SOURCE']
+
+core_sources = []
+subdir('lib')
+subdir('scanner')
+
+# Everything but the exported symbols, so that unit tests reach it without being preloaded.
+core = static_library('gleaner-core', core_sources,
+  include_directories: root_include, cpp_args: library_args,
+  gnu_symbol_visibility: 'inlineshidden', pic: true)
+core_dep = declare_dependency(link_with: core, include_directories: root_include)
+
+if get_option('tests')
+  subdir('tests')
+endif
+if get_option('benchmarks')
+  subdir('bench')
+endif
