@@ -1,0 +1,181 @@
+#include "lib/config/options.h"
+
+#include <doctest/doctest.h>
+
+#include <filesystem>
+#include <fstream>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "lib/config/parse.h"
+
+namespace gleaner {
+namespace {
+
+struct Loaded {
+  Config config;
+  std::string complaints;  // One to a line.
+};
+
+Loaded load(std::vector<const char*> environment) {
+  static Loaded loaded;
+  loaded = {};
+  environment.push_back(nullptr);
+  load_config(loaded.config, environment.data(),
+              [](const Text& line) { loaded.complaints.append(line.view()).append("\n"); });
+  return loaded;
+}
+
+bool contains(const std::string& text, const std::string& part) {
+  return text.find(part) != std::string::npos;
+}
+
+// __FILE__ is relative to the build directory, which is somewhere above this executable.
+std::filesystem::path test_directory() {
+  std::filesystem::path build = std::filesystem::read_symlink("/proc/self/exe");
+  while (build.has_relative_path() && !exists(build / __FILE__)) build = build.parent_path();
+  return (build / __FILE__).parent_path();
+}
+
+TEST_CASE("with no environment at all, every option has its default") {
+  Config config;
+  load_config(config, nullptr, nullptr);
+  CHECK(config.mode == Mode::kPark);
+  CHECK(config.barrier == BarrierKind::kAuto);
+  CHECK(config.percent == 100);
+  CHECK(config.min_growth == 16 * kMiB);
+  CHECK_FALSE(config.memory_limit.has_value());
+  CHECK(config.period == 120 * kSecond);
+  CHECK(config.pause == kMillisecond);
+  CHECK(std::string(config.spill_dir.view()) == "/var/tmp");
+  CHECK_FALSE(config.spill_limit.has_value());
+  CHECK(config.log.empty());
+  CHECK_FALSE((config.trace || config.stress || config.verify || config.poison));
+}
+
+TEST_CASE("every option is found by its name and accepts its own default") {
+  for (const Option& option : options()) {
+    const std::string entry =
+        "GLEANER_" + std::string(option.name) + "=" + std::string(option.default_value);
+    CHECK(load({entry.c_str()}).complaints == "");
+  }
+}
+
+TEST_CASE("each variable sets its own field") {
+  const auto [config, complaints] =
+      load({"GLEANER_MODE= RECLAIM\r", "GLEANER_BARRIER='uffd'", "GLEANER_PERCENT=50%",
+            "GLEANER_MIN_GROWTH=1m", "GLEANER_MEMORY_LIMIT=\"512 mb\"", "GLEANER_PERIOD=1m30s",
+            "GLEANER_PAUSE=500us", "GLEANER_SPILL_DIR=/My Disk/a=b", "GLEANER_SPILL_LIMIT=0",
+            "GLEANER_LOG=gc.%p.log", "GLEANER_FREE=Now"});
+  CHECK(complaints == "");
+  CHECK(config.mode == Mode::kReclaim);
+  CHECK(config.barrier == BarrierKind::kUffd);
+  CHECK(config.percent == 50);
+  CHECK(config.min_growth == kMiB);
+  CHECK(config.memory_limit == 512 * kMiB);
+  CHECK(config.period == 90 * kSecond);
+  CHECK(config.pause == 500 * kMicrosecond);
+  CHECK(std::string(config.spill_dir.view()) == "/My Disk/a=b");
+  CHECK(config.spill_limit == 0);
+  CHECK(std::string(config.log.view()) == "gc.%p.log");
+  CHECK(load({"GLEANER_TRACE=On"}).config.trace);
+  CHECK(load({"GLEANER_STRESS=1"}).config.stress);
+  CHECK(load({"GLEANER_VERIFY=yes"}).config.verify);
+  CHECK(load({"GLEANER_POISON=true"}).config.poison);
+}
+
+TEST_CASE("off disables a trigger, and zero does not") {
+  CHECK_FALSE(load({"GLEANER_PERCENT=off"}).config.percent.has_value());
+  CHECK(load({"GLEANER_PERIOD=Off"}).config.period == kForever);
+  CHECK(load({"GLEANER_MEMORY_LIMIT=off"}).config.memory_limit == kLargestSize);
+  CHECK(load({"GLEANER_PERCENT=0"}).config.percent == 0);
+  CHECK(load({"GLEANER_PERIOD=0"}).config.period == 120 * kSecond);
+}
+
+TEST_CASE("an empty value means the default") {
+  const auto [config, complaints] =
+      load({"GLEANER_PERCENT=", "GLEANER_SPILL_DIR=\"\"", "GLEANER_REPORT= ", "GLEANER_MODE"});
+  CHECK(complaints == "");
+  CHECK(config.percent == 100);
+  CHECK(std::string(config.spill_dir.view()) == "/var/tmp");
+}
+
+TEST_CASE("of two entries with one name the first counts, as for getenv") {
+  CHECK(load({"GLEANER_MODE=off", "GLEANER_MODE=reclaim"}).config.mode == Mode::kOff);
+}
+
+TEST_CASE("a bad value gets one escaped line, keeps the default and spoils no other option") {
+  const auto [config, complaints] = load({"GLEANER_MODE=re\nclaim\x1b", "GLEANER_TRACE=1"});
+  CHECK(complaints ==
+        "GLEANER_MODE=\"re\\x0aclaim\\x1b\" is ignored: it takes park, reclaim, report or off; "
+        "using park\n");
+  CHECK(config.mode == Mode::kPark);
+  CHECK(config.trace);
+}
+
+TEST_CASE("a memory limit that has lost its unit is refused") {
+  const auto [config, complaints] = load({"GLEANER_MEMORY_LIMIT=512"});
+  CHECK(contains(complaints, "at least 1M"));
+  CHECK_FALSE(config.memory_limit.has_value());
+}
+
+TEST_CASE("a path that is too long is refused, never cut short") {
+  const std::string longest = "GLEANER_LOG=" + std::string(kLongestPath, '\xff');
+  CHECK(load({longest.c_str()}).config.log.view().size() == kLongestPath);
+
+  const auto [config, complaints] = load({(longest + "x").c_str()});
+  CHECK(config.log.empty());
+  CHECK(complaints.ends_with(
+      "...\" is ignored: it takes a path of up to 900 bytes, or stderr; using stderr\n"));
+}
+
+TEST_CASE("asking for a feature that this version lacks says so") {
+  CHECK(load({"GLEANER_FREE=quarantine"}).complaints ==
+        "GLEANER_FREE=\"quarantine\" is ignored: this version has no quarantine; using now\n");
+  CHECK(contains(load({"GLEANER_REPORT=leaks.txt"}).complaints, "this version has no leak report"));
+  CHECK(contains(load({"GLEANER_TRACE=JSON"}).complaints, "this version has no JSON trace"));
+  CHECK(contains(load({"GLEANER_TRACE=xml"}).complaints, "it takes 1 or 0"));
+}
+
+TEST_CASE("a misspelt name sets nothing and suggests the nearest option") {
+  const auto [config, complaints] = load({"GLEANER_MDOE=off"});
+  CHECK(config.mode == Mode::kPark);
+  CHECK(complaints ==
+        "GLEANER_MDOE is ignored: there is no such option; the nearest is GLEANER_MODE, which "
+        "takes park, reclaim, report or off\n");
+
+  const std::vector<std::pair<const char*, std::string>> slips{
+      {"GLEANER_MEMLIMIT=1G", "MEMORY_LIMIT"}, {"GLEANER_DIR=/x", "SPILL_DIR"},
+      {"GLEANER_LOG_FILE=x", "LOG"},           {"GLEANER_trace=1", "TRACE"},
+      {"gleaner_pause=1ms", "PAUSE"},          {"GLEANER_PERIOD =1s", "PERIOD"}};
+  for (const auto& [entry, meant] : slips) {
+    CHECK(contains(load({entry}).complaints, "nearest is GLEANER_" + meant + ","));
+  }
+}
+
+TEST_CASE("variables that are not gleaner's get no complaint") {
+  CHECK(load({"", "=", "PATH=/bin", "GLEANER=1", "MY_GLEANER_MODE=x", "gleaner_build_dir=x"})
+            .complaints == "");
+}
+
+TEST_CASE("the table in docs/options.md is the option table") {
+  std::string expected;
+  for (const Option& option : options()) {
+    Text row;
+    row << "| `" << kOptionPrefix << option.name << "` | `" << option.default_value << "` | "
+        << option.accepted << " | " << option.help << " |\n";
+    expected += row.view();
+  }
+
+  std::ifstream manual(test_directory() / "../../../docs/options.md");
+  REQUIRE(manual.is_open());
+  std::string documented;
+  for (std::string line; std::getline(manual, line);) {
+    if (line.starts_with("| `GLEANER_")) documented += line + "\n";
+  }
+  CHECK(documented == expected);
+}
+
+}  // namespace
+}  // namespace gleaner
