@@ -1,0 +1,75 @@
+"""The allocators and collectors that are compared, and the building of what they run."""
+
+import os
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("BENCH_BUILD_DIR", ROOT / "build-bench")).resolve()
+GLEANER = "libgleaner.so"
+
+
+class Failure(Exception):
+    """A build or a run that gave no valid result."""
+
+
+@dataclass(frozen=True)
+class Peer:
+    name: str
+    library: str = ""  # What is preloaded. Empty for a collector with a twin program of its own.
+    environment: dict[str, str] = field(default_factory=dict)
+
+
+OTHERS = [
+    Peer("jemalloc", "libjemalloc.so.2"),
+    Peer("glibc", "libc.so.6"),  # Preloaded too, or Debian's Redis would use its own jemalloc.
+    Peer("mimalloc", "libmimalloc.so.2", {"MIMALLOC_LARGE_OS_PAGES": "1"}),
+    Peer("tcmalloc", "libtcmalloc_minimal.so.4"),
+    Peer("boehm"),
+    Peer("go"),
+]
+
+
+def parse_peer(text: str) -> Peer:
+    """Reads a peer's name, or gleaner with options, as in gleaner:mode=reclaim:barrier=uffd."""
+    name, *options = text.split(":")
+    if name == "gleaner" and all("=" in option for option in options):
+        pairs = (option.split("=", 1) for option in options)
+        return Peer(text, GLEANER, {f"GLEANER_{key.upper()}": value for key, value in pairs})
+    for peer in OTHERS:
+        if peer.name == text:
+            return peer
+    names = ", ".join(peer.name for peer in OTHERS)
+    raise Failure(f"no peer {text!r}; there are gleaner[:OPTION=VALUE]..., {names}")
+
+
+def output_of(*command: str | Path, **environment: str) -> str:
+    done = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
+    if done.returncode != 0:
+        raise Failure(f"{command[0]} failed:\n{done.stdout}{done.stderr}")
+    return done.stdout
+
+
+def build(target: str) -> Path:
+    if not (BUILD / "build.ninja").exists():
+        output_of("meson", "setup", BUILD, ROOT, "-Dbenchmarks=true")
+    output_of("ninja", "-C", BUILD, target)
+    return BUILD / target
+
+
+def build_go_twin() -> Path:
+    toolchain = BUILD / "go-toolchain"
+    go = shutil.which("go") or toolchain / "bin/go"
+    if not Path(go).exists():
+        if not shutil.which("micromamba"):
+            raise Failure("neither go (1.22 or later) nor micromamba is on PATH")
+        print("Installing Go from conda-forge", file=sys.stderr)
+        output_of("micromamba", "create", "-y", "-p", toolchain, "--override-channels",
+                  "-c", "conda-forge", "go-nocgo")
+    twin = BUILD / "collector-go"
+    output_of(go, "build", "-o", twin, ROOT / "bench/collector/workloads.go",
+              CGO_ENABLED="0", GOTOOLCHAIN="local", GOCACHE=str(BUILD / "go-cache"))
+    return twin
