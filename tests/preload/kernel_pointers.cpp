@@ -1,0 +1,177 @@
+// A block stays alive while only the kernel holds its address.
+#include <poll.h>
+#include <sys/epoll.h>
+#include <sys/socket.h>
+
+#include <ctime>
+
+#include "tests/preload/async_io.h"
+#include "tests/preload/scenario.h"
+
+namespace {
+
+bool is_one_of(const Kept& kept, std::uint64_t address) {
+  for (std::size_t i = 0; i < kept.count(); ++i) {
+    if (reinterpret_cast<std::uintptr_t>(kept[i]) == address) return true;
+  }
+  return false;
+}
+
+void expect_kept_in_transit(const Pipe& channel) {
+  Kept kept;
+  for (std::size_t i = 0; i < kept.count(); ++i) {
+    CHECK(write(channel.writer, kept.pointers() + i, sizeof(void*)) == sizeof(void*));
+  }
+  CHECK(kept.survives());
+  const Thread receiver([&] {
+    for (std::size_t i = 0; i < kept.count(); ++i) {
+      char* block = nullptr;
+      CHECK(read(channel.reader, &block, sizeof block) == sizeof block && block == kept[i]);
+    }
+  });
+}
+
+void expect_signals_carry(const Kept& kept) {
+  const sigset_t set = signal_set(SIGRTMIN);
+  for (std::size_t i = 0; i < kept.count(); ++i) {
+    siginfo_t info;
+    CHECK(sigwaitinfo(&set, &info) == SIGRTMIN);
+    CHECK(is_one_of(kept, reinterpret_cast<std::uintptr_t>(info.si_value.sival_ptr)));
+  }
+}
+
+}  // namespace
+
+SCENARIO(pointer_in_epoll_data) {
+  Kept kept;
+  const Pipe channel;
+  const int poller = epoll_create1(0);
+  for (std::size_t i = 0; i < kept.count(); ++i) {
+    epoll_event event{EPOLLOUT, {kept[i]}};
+    CHECK(epoll_ctl(poller, EPOLL_CTL_ADD, dup(channel.writer), &event) == 0);
+  }
+  CHECK(kept.survives());
+  epoll_event events[Kept::kMost];
+  CHECK(epoll_wait(poller, events, Kept::kMost, 0) == static_cast<int>(kept.count()));
+  for (std::size_t i = 0; i < kept.count(); ++i) CHECK(is_one_of(kept, events[i].data.u64));
+}
+
+SCENARIO(pointer_in_a_timer) {
+  Kept kept;
+  block_signal(SIGRTMIN);
+  timer_t timers[Kept::kMost];
+  for (std::size_t i = 0; i < kept.count(); ++i) {
+    sigevent event{};
+    event.sigev_notify = SIGEV_SIGNAL;
+    event.sigev_signo = SIGRTMIN;
+    event.sigev_value.sival_ptr = kept[i];
+    CHECK(timer_create(CLOCK_MONOTONIC, &event, &timers[i]) == 0);
+  }
+  CHECK(kept.survives());
+  const itimerspec at_once{{}, {0, 1}};
+  for (std::size_t i = 0; i < kept.count(); ++i) {
+    CHECK(timer_settime(timers[i], 0, &at_once, nullptr) == 0);
+  }
+  expect_signals_carry(kept);
+}
+
+SCENARIO(pointer_in_a_queued_signal) {
+  Kept kept;
+  block_signal(SIGRTMIN);
+  for (std::size_t i = 0; i < kept.count(); ++i) {
+    const sigval value{.sival_ptr = kept[i]};
+    CHECK((i % 2 == 0 ? sigqueue(getpid(), SIGRTMIN, value)
+                      : pthread_sigqueue(pthread_self(), SIGRTMIN, value)) == 0);
+  }
+  CHECK(kept.survives());
+  expect_signals_carry(kept);
+}
+
+SCENARIO(pointer_in_io_uring_user_data) {
+  Kept kept;
+  const Pipe channel;
+  Ring ring;
+  char data[Kept::kMost] = {};
+  for (std::size_t i = 0; i < kept.count(); ++i) {
+    ring.submit(IORING_OP_READ, channel.reader, data, 1, kept[i]);
+  }
+  CHECK(kept.survives());
+  CHECK(write(channel.writer, data, kept.count()) == static_cast<ssize_t>(kept.count()));
+  for (std::size_t i = 0; i < kept.count(); ++i) CHECK(is_one_of(kept, ring.complete().user_data));
+}
+
+SCENARIO(pointer_in_an_aio_control_block) {
+  Kept kept;
+  const Pipe channel;
+  const Aio aio;
+  for (std::size_t i = 0; i < kept.count(); ++i) {
+    auto* request = new iocb{};
+    request->aio_data = reinterpret_cast<std::uintptr_t>(kept[i]);
+    request->aio_lio_opcode = IOCB_CMD_POLL;
+    request->aio_fildes = channel.reader;
+    request->aio_buf = POLLIN;
+    aio.submit(request);
+  }
+  CHECK(kept.survives());
+  CHECK(write(channel.writer, "x", 1) == 1);
+  for (std::size_t i = 0; i < kept.count(); ++i) {
+    const io_event event = aio.complete();
+    CHECK(is_one_of(kept, event.data) &&
+          reinterpret_cast<iocb*>(event.obj)->aio_data == event.data);
+  }
+}
+
+SCENARIO(pointer_in_sigaltstack) {
+  const std::size_t size = 64 * kKiB;
+  Kept kept(4, size);
+  std::atomic<std::size_t> installed = 0;
+  Pipe channel;
+  Thread* threads[4];
+  for (std::size_t i = 0; i < kept.count(); ++i) {
+    threads[i] = new Thread([&, i] {
+      // Signal frames may land at the top of the block, so only its bottom is checked.
+      stack_t stack{kept[i], 0, size};
+      CHECK(sigaltstack(&stack, nullptr) == 0);
+      const Hidden block(stack.ss_sp);
+      explicit_bzero(&stack, sizeof stack);
+      scrub_stack();
+      ++installed;
+      char byte = 0;
+      CHECK(read(channel.reader, &byte, 1) == 0);
+      CHECK(sigaltstack(nullptr, &stack) == 0 && stack.ss_sp == block.get());
+      CHECK(intact(stack.ss_sp, size / 4, i));
+    });
+  }
+  AWAIT(installed == kept.count());
+  kept.survivors();
+  channel.close_writer();
+  for (Thread* thread : threads) delete thread;
+}
+
+SCENARIO(pointer_waiting_in_a_pipe) { expect_kept_in_transit(Pipe()); }
+
+SCENARIO(pointer_waiting_in_a_socket_pair) {
+  expect_kept_in_transit(Pipe(SOCK_STREAM));
+  expect_kept_in_transit(Pipe(SOCK_DGRAM));
+}
+
+// The kernel stores each pointer in the heap, where no write of the program shows it.
+SCENARIO(pointers_stream_through_a_pipe) {
+  Pipe channel;
+  const Thread receiver([&] {
+    const std::size_t slots = 4096;
+    auto** window = static_cast<char**>(calloc(slots, sizeof(char*)));
+    for (std::size_t turn = 0;; ++turn) {
+      char*& slot = window[turn % slots];
+      if (turn >= slots) CHECK(intact(slot, 200, turn - slots));
+      free(slot);
+      const ssize_t length = read(channel.reader, &slot, sizeof slot);
+      if (length != sizeof slot) return CHECK(length == 0);
+    }
+  });
+  repeat_while_collecting([&](std::size_t turn) {
+    char* block = filled_block(200, turn);
+    CHECK(write(channel.writer, &block, sizeof block) == sizeof block);
+  });
+  channel.close_writer();
+}

@@ -1,0 +1,31 @@
+# Black-box programs, never linked with gleaner. The compiler must not reason their calls away.
+opaque = ['-fno-builtin', '-U_FORTIFY_SOURCE', '-g1']
+threads = dependency('threads')
+
+executable('scenarios',
+  'allocator.cpp',
+  'growth.cpp',
+  'kernel_pointers.cpp',
+  'kernel_writes.cpp',
+  'parking.cpp',
+  'processes.cpp',
+  'registers.cpp',
+  'retention.cpp',
+  'roots.cpp',
+  'sandboxes.cpp',
+  'scenario.cpp',
+  'signals.cpp',
+  'threads.cpp',
+  'waits.cpp',
+  include_directories: root_include,
+  cpp_args: opaque,
+  dependencies: threads,
+  build_rpath: '$ORIGIN',
+  export_dynamic: true,
+  # Unoptimised, every store happens, although only the collector reads it.
+  override_options: ['optimization=0'])
+
+shared_module('plugin', 'plugin.c', c_args: opaque + ['-D_GNU_SOURCE'])
+shared_module('static_tls', 'static_tls.c')
+executable('own_malloc', 'own_malloc.c', c_args: opaque)
+executable('jemalloc_user', 'jemalloc_user.c', c_args: opaque, dependencies: dependency('jemalloc'))

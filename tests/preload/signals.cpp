@@ -1,0 +1,240 @@
+// Signals and fault handlers stay the program's own.
+#include <sys/resource.h>
+#include <sys/signalfd.h>
+#include <sys/time.h>
+
+#include <csetjmp>
+
+#include "tests/preload/scenario.h"
+#include "tests/preload/seccomp.h"
+
+namespace {
+
+sigset_t block_everything() {
+  sigset_t all;
+  sigfillset(&all);
+  CHECK(pthread_sigmask(SIG_SETMASK, &all, nullptr) == 0);
+  return all;
+}
+
+// glibc keeps the two numbers below SIGRTMIN for itself.
+bool catchable(int signal) {
+  return signal != SIGKILL && signal != SIGSTOP && (signal < 32 || signal >= SIGRTMIN);
+}
+
+// Dirties pages and makes system calls, both of which the mprotect barrier answers with a signal.
+void work_until(const std::atomic<bool>& done) {
+  char* block = filled_block(16 * kPage, 0);
+  for (std::size_t turn = 0; !done; ++turn) {
+    fill(block, 16 * kPage, turn);
+    nap(100'000);
+  }
+}
+
+thread_local sigjmp_buf recovery;
+thread_local void* volatile fault_address = nullptr;
+thread_local volatile int faults = 0;
+
+void recover(int /*signal*/, siginfo_t* info, void* /*context*/) {
+  fault_address = info->si_addr;
+  faults = faults + 1;
+  siglongjmp(recovery, 1);
+}
+
+void expect_one_fault(volatile char* address) {
+  const int before = faults;
+  if (sigsetjmp(recovery, 1) == 0) *address = 1;
+  CHECK(faults == before + 1 && fault_address == address);
+}
+
+// The handler is installed anew at every phase, and the heap is written between its faults.
+void expect_own_faults(int signal, char* bad_address) {
+  char* block = filled_block(16 * kPage, 0);
+  repeat_while_collecting([&](std::size_t turn) {
+    const int flags = turn % 2 == 0 ? SA_NODEFER : SA_RESTART;
+    handle(signal, recover, flags);
+    struct sigaction installed {};
+    CHECK(sigaction(signal, nullptr, &installed) == 0 && installed.sa_sigaction == recover);
+    CHECK((installed.sa_flags & (SA_NODEFER | SA_RESTART | SA_ONSTACK)) == flags);
+    fill(block, 16 * kPage, turn);
+    CHECK(static_cast<std::size_t>(faults) == turn);
+    expect_one_fault(bad_address);
+  });
+}
+
+char* inaccessible_page() {
+  void* page = map_pages(kPage);
+  CHECK(mprotect(page, kPage, PROT_NONE) == 0);
+  return static_cast<char*>(page);
+}
+
+}  // namespace
+
+extern "C" [[gnu::noinline]] void crash_here(volatile char* address) { *address = 1; }
+
+SCENARIO(threads_that_block_every_signal) {
+  std::atomic<bool> done = false;
+  const Thread worker([&] {
+    block_everything();
+    work_until(done);
+    sigset_t set;
+    CHECK(sigpending(&set) == 0 && sigisemptyset(&set));
+    CHECK(pthread_sigmask(SIG_BLOCK, nullptr, &set) == 0);
+    for (int signal = 1; signal < NSIG; ++signal) {
+      CHECK(!catchable(signal) || sigismember(&set, signal) == 1);
+    }
+  });
+  block_everything();
+  const Thread born_with_the_mask([&] { work_until(done); });
+  for (int i = 0; i < 3; ++i) leak_and_collect();
+  done = true;
+}
+
+SCENARIO(thread_that_blocks_signals_through_syscall) {
+  std::atomic<bool> done = false;
+  const Thread worker([&] {
+    const std::uint64_t all = -1;
+    CHECK(syscall(SYS_rt_sigprocmask, SIG_SETMASK, &all, nullptr, sizeof all) == 0);
+    work_until(done);
+  });
+  for (int i = 0; i < 3; ++i) leak_and_collect();
+  done = true;
+}
+
+SCENARIO(sigwait_and_signalfd_see_only_the_programs_signals) {
+  const sigset_t all = block_everything();
+  const Thread waiter([&] {
+    int signal = 0;
+    CHECK(sigwait(&all, &signal) == 0 && signal == SIGUSR1);
+  });
+  const Thread reader([&] {
+    auto* info = new signalfd_siginfo;
+    CHECK(read(signalfd(-1, &all, 0), info, sizeof *info) == sizeof *info);
+    CHECK(info->ssi_signo == SIGUSR2);
+  });
+  for (int i = 0; i < 3; ++i) leak_and_collect();
+  pthread_kill(waiter.handle(), SIGUSR1);
+  pthread_kill(reader.handle(), SIGUSR2);
+}
+
+// With the signal blocked in the program's only thread, the kernel offers it to gleaner's.
+SCENARIO(background_threads_take_no_signal) {
+  leak_and_collect();
+  block_everything();
+  const auto ordinary = [](int signal) {
+    // Stopping and continuing discard each other, and the barrier needs the two faults unblocked.
+    return catchable(signal) && signal != SIGCONT && signal != SIGSEGV && signal != SIGSYS;
+  };
+  for (int signal = 1; signal < NSIG; ++signal) {
+    if (ordinary(signal)) CHECK(kill(getpid(), signal) == 0);
+  }
+  leak_and_collect();
+  for (int signal = 1; signal < NSIG; ++signal) {
+    const sigset_t set = signal_set(signal);
+    const timespec at_once{};
+    if (ordinary(signal)) CHECK(sigtimedwait(&set, nullptr, &at_once) == signal);
+  }
+}
+
+SCENARIO(no_signal_number_is_taken) {
+  static std::atomic<int> received[NSIG];
+  leak_and_collect();
+  for (int signal = 1; signal < NSIG; ++signal) {
+    if (!catchable(signal)) continue;
+    struct sigaction found {};
+    CHECK(sigaction(signal, nullptr, &found) == 0);
+    CHECK(found.sa_handler == SIG_DFL || found.sa_handler == SIG_IGN);
+    handle(signal, [](int number, siginfo_t*, void*) { ++received[number]; });
+  }
+  leak_and_collect();
+  for (int signal = 1; signal < NSIG; ++signal) {
+    if (catchable(signal)) CHECK(raise(signal) == 0);
+  }
+  leak_and_collect();
+  for (int signal = 1; signal < NSIG; ++signal) {
+    CHECK(received[signal] == (catchable(signal) ? 1 : 0));
+  }
+}
+
+SCENARIO(handler_with_a_full_mask_writes_the_heap) {
+  static char* block = filled_block(16 * kPage, 0);
+  static std::atomic<std::size_t> calls = 0;
+  static const Pipe channel;
+  struct sigaction action {};
+  action.sa_handler = [](int) {
+    fill(block, 16 * kPage, ++calls);
+    CHECK(write(channel.writer, block, 1) == 1 && read(channel.reader, block + kPage, 1) == 1);
+  };
+  sigfillset(&action.sa_mask);
+  CHECK(sigaction(SIGUSR1, &action, nullptr) == 0);
+  repeat_while_collecting([](std::size_t turn) {
+    CHECK(raise(SIGUSR1) == 0);
+    CHECK(calls == turn + 1 && intact(block, 16 * kPage, turn + 1));
+  });
+}
+
+SCENARIO(own_sigsegv_handler) { expect_own_faults(SIGSEGV, inaccessible_page()); }
+
+SCENARIO(own_sigbus_handler) {
+  void* past_the_end =
+      mmap(nullptr, kPage, PROT_READ | PROT_WRITE, MAP_SHARED, temporary_file(), 0);
+  CHECK(past_the_end != MAP_FAILED);
+  expect_own_faults(SIGBUS, static_cast<char*>(past_the_end));
+}
+
+SCENARIO(own_sigsys_handler) {
+  static std::atomic<std::size_t> traps = 0;
+  leak_and_collect();
+  handle(SIGSYS, [](int, siginfo_t* info, void* context) {
+    CHECK(info->si_syscall == SYS_getpgrp);
+    static_cast<ucontext_t*>(context)->uc_mcontext.gregs[REG_RAX] = static_cast<greg_t>(++traps);
+  });
+  filter_calls({SYS_getpgrp}, SECCOMP_RET_TRAP, SECCOMP_RET_ALLOW);
+  repeat_while_collecting(
+      [](std::size_t turn) { CHECK(static_cast<std::size_t>(getpgrp()) == turn + 1); });
+}
+
+SCENARIO(stack_overflow_reaches_the_handler) {
+  const stack_t alternate{malloc(64 * kKiB), 0, 64 * kKiB};
+  CHECK(sigaltstack(&alternate, nullptr) == 0);
+  handle(SIGSEGV, recover, SA_ONSTACK);
+  const rlimit limit{kMiB, kMiB};
+  CHECK(setrlimit(RLIMIT_STACK, &limit) == 0);
+  repeat_while_collecting([](std::size_t turn) {
+    if (sigsetjmp(recovery, 1) == 0) {
+      for (;;) *static_cast<volatile char*>(alloca(1000)) = 1;
+    }
+    CHECK(static_cast<std::size_t>(faults) == turn + 1);
+  });
+}
+
+SCENARIO(resetting_all_handlers_is_harmless) {
+  char* block = filled_block(16 * kPage, 0);
+  repeat_while_collecting([&](std::size_t turn) {
+    for (int number = 1; number < NSIG; ++number) {
+      CHECK((signal(number, turn % 2 == 0 ? SIG_DFL : SIG_IGN) != SIG_ERR) == catchable(number));
+    }
+    fill(block, 16 * kPage, turn);
+  });
+}
+
+SCENARIO(a_real_crash_still_kills) {
+  const rlimit no_core{0, 0};
+  CHECK(setrlimit(RLIMIT_CORE, &no_core) == 0);
+  leak_and_collect();
+  const int status = status_of(spawn([] {
+    leak_and_collect();
+    crash_here(inaccessible_page());
+  }));
+  CHECK(WIFSIGNALED(status) && WTERMSIG(status) == SIGSEGV);
+}
+
+// The runner looks at the core.
+WORKLOAD(dump_core) {
+  rlimit limit{};
+  CHECK(getrlimit(RLIMIT_CORE, &limit) == 0);
+  limit.rlim_cur = limit.rlim_max < 1024 * kMiB ? limit.rlim_max : 1024 * kMiB;
+  CHECK(setrlimit(RLIMIT_CORE, &limit) == 0);
+  leak_and_collect();
+  crash_here(inaccessible_page());
+}

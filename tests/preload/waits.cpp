@@ -1,0 +1,282 @@
+// A stop of the program is invisible to a thread that waits.
+#include <linux/futex.h>
+#include <poll.h>
+#include <semaphore.h>
+#include <sys/epoll.h>
+#include <sys/select.h>
+#include <sys/socket.h>
+#include <sys/uio.h>
+#include <sys/un.h>
+#include <threads.h>
+
+#include <ctime>
+#include <initializer_list>
+
+#include "tests/preload/scenario.h"
+
+// What _FORTIFY_SOURCE turns poll into, and so what most of Debian's programs call.
+extern "C" int __poll_chk(pollfd* files, nfds_t count, int timeout, size_t files_size);
+
+namespace {
+
+struct Wait {
+  const char* name;
+  bool (*ends_as_it_should)();
+};
+#define WAIT(...)                            \
+  Wait {                                     \
+#__VA_ARGS__, [] { return __VA_ARGS__; } \
+  }
+
+// Runs `body` on a thread for each wait, while this thread collects.
+template <class Body, class Meanwhile>
+void for_all_at_once(const Wait* first, const Wait* last, Body body, Meanwhile meanwhile) {
+  if (first == last) return meanwhile();
+  const Thread thread([=] { body(*first); });
+  for_all_at_once(first + 1, last, body, meanwhile);
+}
+
+constexpr int kTimeoutMs = 100;
+constexpr timespec kTimeout{0, kTimeoutMs* kMillisecond};
+
+// Each wait is repeated until one has had cycles run through it. A wait that starts afresh after
+// each stop never ends, because the stops go on.
+void expect_exact_timeouts(std::initializer_list<Wait> waits, std::int64_t granularity = 0) {
+  std::atomic<std::size_t> finished = 0;
+  const auto time = [&](const Wait& wait) {
+    for (bool disturbed = false; !disturbed;) {
+      const std::uint64_t cycles = stats().confirmed_cycles;
+      const std::int64_t start = now();
+      if (!wait.ends_as_it_should()) fail(wait.name, 0, "did not time out");
+      const std::int64_t took = now() - start;
+      if (took < kTimeout.tv_nsec - granularity) fail(wait.name, 0, "was cut short");
+      if (took > 30 * kTimeout.tv_nsec) fail(wait.name, 0, "was stretched");
+      disturbed = !on_gleaner() || stats().confirmed_cycles >= cycles + 2;
+    }
+    ++finished;
+  };
+  for_all_at_once(waits.begin(), waits.end(), time,
+                  [&] { AWAIT(leak_and_collect(), finished == waits.size()); });
+}
+
+timespec deadline(clockid_t clock) {
+  timespec time;
+  clock_gettime(clock, &time);
+  time.tv_nsec += kTimeout.tv_nsec;
+  return {time.tv_sec + time.tv_nsec / 1'000'000'000, time.tv_nsec % 1'000'000'000};
+}
+
+// Lends a temporary to a call that wants a pointer.
+template <class T>
+T* at(T&& value) {
+  return &value;
+}
+
+timeval timeout_in_micros() { return {0, kTimeoutMs * 1000L}; }
+bool failed_with(int error, long result) { return result == -1 && errno == error; }
+
+sem_t* empty_semaphore() {
+  auto* semaphore = new sem_t;
+  sem_init(semaphore, 0, 0);
+  return semaphore;
+}
+
+int wait_for_condition() {
+  pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+  pthread_cond_t condition = PTHREAD_COND_INITIALIZER;
+  pthread_mutex_lock(&mutex);
+  return pthread_cond_timedwait(&condition, &mutex, at(deadline(CLOCK_REALTIME)));
+}
+
+int timed(int socket, int option) {
+  CHECK(setsockopt(socket, SOL_SOCKET, option, at(timeout_in_micros()), sizeof(timeval)) == 0);
+  return socket;
+}
+
+int silent_socket() { return timed((new Pipe(SOCK_STREAM))->reader, SO_RCVTIMEO); }
+
+int full_socket() {
+  const int socket = (new Pipe(SOCK_STREAM))->writer;
+  static const char filler[kPage] = {};
+  while (send(socket, filler, sizeof filler, MSG_DONTWAIT) > 0) continue;
+  return timed(socket, SO_SNDTIMEO);
+}
+
+int listener() {
+  const int server = socket(AF_UNIX, SOCK_STREAM, 0);
+  const sockaddr unnamed{AF_UNIX, {}};  // The kernel picks an unused abstract name.
+  CHECK(bind(server, &unnamed, sizeof(sa_family_t)) == 0 && listen(server, 0) == 0);
+  return timed(server, SO_RCVTIMEO);
+}
+
+int connect_to_full_backlog() {
+  sockaddr_un name{};
+  socklen_t length = sizeof name;
+  auto* address = reinterpret_cast<sockaddr*>(&name);
+  CHECK(getsockname(listener(), address, &length) == 0);
+  CHECK(connect(socket(AF_UNIX, SOCK_STREAM, 0), address, length) == 0);
+  return connect(timed(socket(AF_UNIX, SOCK_STREAM, 0), SO_SNDTIMEO), address, length);
+}
+
+ssize_t receive_message(int socket) {
+  char byte = 0;
+  iovec part{&byte, 1};
+  msghdr message{};
+  message.msg_iov = &part;
+  message.msg_iovlen = 1;
+  return recvmsg(socket, &message, 0);
+}
+
+sigset_t no_signals() {
+  sigset_t set;
+  sigemptyset(&set);
+  return set;
+}
+
+// The peer dawdles, so that the call has moved some bytes and is asleep when the stops arrive.
+void expect_whole_transfer(const Pipe& channel, ssize_t (*transmit)(int, char*, std::size_t)) {
+  const std::size_t size = 3 * kMiB;
+  char* data = filled_block(size, 7);
+  const Thread sender([&] { CHECK(transmit(channel.writer, data, size) == size); });
+  char* received = filled_block(size, 0);
+  for (std::size_t done = 0, next_pause = 0; done < size;) {
+    const ssize_t length = read(channel.reader, received + done, size - done);
+    CHECK(length > 0);
+    done += length;
+    if (done > next_pause) leak_and_collect(), next_pause += 2 * kMiB;
+  }
+  CHECK(intact(received, size, 7));
+}
+
+}  // namespace
+
+SCENARIO(sleeps_keep_time) {
+  expect_exact_timeouts({
+      WAIT(usleep(kTimeoutMs * 1000) == 0),
+      WAIT(nanosleep(&kTimeout, nullptr) == 0),
+      WAIT(thrd_sleep(&kTimeout, nullptr) == 0),
+      WAIT(clock_nanosleep(CLOCK_MONOTONIC, 0, &kTimeout, nullptr) == 0),
+      WAIT(clock_nanosleep(CLOCK_REALTIME, TIMER_ABSTIME, at(deadline(CLOCK_REALTIME)), nullptr) ==
+           0),
+      WAIT(failed_with(ETIMEDOUT, sem_timedwait(empty_semaphore(), at(deadline(CLOCK_REALTIME))))),
+      WAIT(failed_with(ETIMEDOUT, sem_clockwait(empty_semaphore(), CLOCK_MONOTONIC,
+                                                at(deadline(CLOCK_MONOTONIC))))),
+      WAIT(failed_with(EAGAIN, sigtimedwait(at(signal_set(SIGUSR1)), nullptr, &kTimeout))),
+      WAIT(wait_for_condition() == ETIMEDOUT),
+  });
+}
+
+SCENARIO(polls_keep_time) {
+  expect_exact_timeouts({
+      WAIT(poll(nullptr, 0, kTimeoutMs) == 0),
+      WAIT(__poll_chk(nullptr, 0, kTimeoutMs, 0) == 0),
+      WAIT(ppoll(nullptr, 0, &kTimeout, at(no_signals())) == 0),
+      WAIT(select(0, nullptr, nullptr, nullptr, at(timeout_in_micros())) == 0),
+      WAIT(pselect(0, nullptr, nullptr, nullptr, &kTimeout, at(no_signals())) == 0),
+      WAIT(epoll_wait(epoll_create1(0), at(epoll_event{}), 1, kTimeoutMs) == 0),
+      WAIT(epoll_pwait(epoll_create1(0), at(epoll_event{}), 1, kTimeoutMs, at(no_signals())) == 0),
+      WAIT(epoll_pwait2(epoll_create1(0), at(epoll_event{}), 1, &kTimeout, nullptr) == 0),
+  });
+}
+
+SCENARIO(socket_timeouts_keep_time) {
+  constexpr std::int64_t kKernelTick = 10 * kMillisecond;  // Sockets count their time in these.
+  expect_exact_timeouts(
+      {
+          WAIT(failed_with(EAGAIN, recv(silent_socket(), at('x'), 1, 0))),
+          WAIT(failed_with(EAGAIN, read(silent_socket(), at('x'), 1))),
+          WAIT(failed_with(EAGAIN, receive_message(silent_socket()))),
+          WAIT(failed_with(EAGAIN, send(full_socket(), "x", 1, 0))),
+          WAIT(failed_with(EAGAIN, write(full_socket(), "x", 1))),
+          WAIT(failed_with(EAGAIN, accept(listener(), nullptr, nullptr))),
+          WAIT(failed_with(EAGAIN, connect_to_full_backlog())),
+      },
+      kKernelTick);
+}
+
+SCENARIO(waits_through_syscall_keep_time) {
+  expect_exact_timeouts({
+      WAIT(syscall(SYS_nanosleep, &kTimeout, nullptr) == 0),
+      WAIT(syscall(SYS_clock_nanosleep, CLOCK_MONOTONIC, 0, &kTimeout, nullptr) == 0),
+      WAIT(syscall(SYS_poll, nullptr, 0, kTimeoutMs) == 0),
+      WAIT(syscall(SYS_ppoll, nullptr, 0, at(timespec(kTimeout)), nullptr, 8) == 0),
+      WAIT(syscall(SYS_select, 0, nullptr, nullptr, nullptr, at(timeout_in_micros())) == 0),
+      WAIT(syscall(SYS_epoll_wait, epoll_create1(0), at(epoll_event{}), 1, kTimeoutMs) == 0),
+      WAIT(failed_with(ETIMEDOUT, syscall(SYS_futex, at(0), FUTEX_WAIT_PRIVATE, 0, &kTimeout))),
+      WAIT(failed_with(
+          EAGAIN, syscall(SYS_rt_sigtimedwait, at(signal_set(SIGUSR1)), nullptr, &kTimeout, 8))),
+  });
+}
+
+SCENARIO(only_the_programs_signals_interrupt_waits) {
+  static const std::initializer_list<Wait> waits = {
+      WAIT(failed_with(EINTR, pause())),
+      WAIT(sleep(1000) > 900),
+      WAIT(failed_with(EINTR, nanosleep(at(timespec{1000, 0}), nullptr))),
+      WAIT(failed_with(EINTR, sigsuspend(at(no_signals())))),
+      WAIT(failed_with(EINTR, sigwaitinfo(at(signal_set(SIGUSR2)), nullptr))),
+      WAIT(failed_with(EINTR, poll(nullptr, 0, -1))),
+      WAIT(failed_with(EINTR, select(0, nullptr, nullptr, nullptr, nullptr))),
+      WAIT(failed_with(EINTR, epoll_wait(epoll_create1(0), at(epoll_event{}), 1, -1))),
+      WAIT(failed_with(EINTR, sem_wait(empty_semaphore()))),
+      WAIT(failed_with(EINTR, read(Pipe().reader, at('x'), 1))),
+      WAIT(failed_with(EINTR, syscall(SYS_pause))),
+  };
+  static thread_local volatile bool signalled = false;
+  handle(SIGUSR1, [](int, siginfo_t*, void*) { signalled = true; });
+  std::atomic<pid_t> threads[16] = {};
+  const auto wait_for_ever = [&](const Wait& wait) {
+    threads[&wait - waits.begin()] = gettid();
+    if (!wait.ends_as_it_should() || !signalled) fail(wait.name, 0, "woke without cause");
+  };
+  // One signal each, at any phase of a cycle: if it is swallowed the thread never ends.
+  for_all_at_once(waits.begin(), waits.end(), wait_for_ever, [&] {
+    for (std::size_t i = 0; i < waits.size(); ++i) await_asleep(threads[i]);
+    leak_and_collect();
+    leak_and_collect();
+    for (std::size_t i = 0; i < waits.size(); ++i) {
+      CHECK(tgkill(getpid(), threads[i], SIGUSR1) == 0);
+      nap(kMillisecond);
+    }
+  });
+}
+
+SCENARIO(large_writes_complete_whole) {
+  expect_whole_transfer(
+      Pipe(), [](int file, char* data, std::size_t size) { return write(file, data, size); });
+  expect_whole_transfer(Pipe(SOCK_STREAM), [](int file, char* data, std::size_t size) {
+    return send(file, data, size, 0);
+  });
+  expect_whole_transfer(Pipe(SOCK_STREAM), [](int file, char* data, std::size_t size) {
+    const iovec parts[] = {{data, 1000}, {data + 1000, size - 1000}};
+    return writev(file, parts, 2);
+  });
+}
+
+SCENARIO(recv_waitall_completes_whole) {
+  const Pipe channel(SOCK_STREAM);
+  const std::size_t part = 64 * kKiB;
+  const Thread receiver([&] {
+    char* data = filled_block(3 * part, 0);
+    CHECK(recv(channel.reader, data, 3 * part, MSG_WAITALL) == 3 * part);
+    for (std::size_t i = 0; i < 3; ++i) CHECK(intact(data + i * part, part, i + 1));
+  });
+  for (std::size_t i = 0; i < 3; ++i) {
+    leak_and_collect();
+    CHECK(write(channel.writer, filled_block(part, i + 1), part) == part);
+  }
+}
+
+SCENARIO(errno_survives_stops_and_free) {
+  volatile int& error = errno;
+  repeat_while_collecting([&](std::size_t turn) {
+    char* block = filled_block(std::size_t{16} << turn % 18, turn);
+    error = EDOM;
+    for (std::size_t i = 0; i < 2000; ++i) {
+      block[i % 16] = 1;  // Under the mprotect barrier this faults.
+      CHECK(error == EDOM);
+    }
+    free(block);
+    CHECK(error == EDOM);
+  });
+}
