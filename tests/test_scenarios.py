@@ -1,0 +1,244 @@
+"""The programs of preload/, under every barrier, in park and in reclaim."""
+
+import os
+import re
+from dataclasses import dataclass
+
+import pytest
+
+from harness import MIB, MODES, SCENARIOS, TESTS, run, run_scenario
+
+PARK = ("park",)
+ANYTHING = ""
+
+
+@dataclass
+class Scenario:
+    name: str
+    stress: bool = True  # Otherwise cycles start only when the program grows or asks for one.
+    modes: tuple = tuple(MODES)
+    may_warn: str | None = None  # What each warning must match. By default there may be none.
+    root: bool = False
+    slow: bool = False  # Only for scripts/soak.
+
+    def as_parameter(self, *others):
+        marks = [pytest.mark.skipif(self.root and os.geteuid() != 0, reason="needs root")]
+        if self.slow:
+            marks.append(pytest.mark.soak)
+        return pytest.param(self, *others, id="-".join([self.name, *others]), marks=marks)
+
+    @property
+    def memory_cap(self):
+        return (4096 if self.slow else 1024) * MIB
+
+    def run(self, **options):
+        result = run_scenario(self.name, memory_cap=self.memory_cap, **options)
+        assert result.stdout == ""
+        for line in result.stderr.splitlines():
+            assert self.may_warn is not None, result.stderr[:2000]
+            assert line.startswith("gleaner: ") and re.search(self.may_warn, line), line
+
+
+ALL = [
+    # waits.cpp
+    Scenario("sleeps_keep_time"),
+    Scenario("polls_keep_time"),
+    Scenario("socket_timeouts_keep_time"),
+    Scenario("waits_through_syscall_keep_time"),
+    Scenario("only_the_programs_signals_interrupt_waits"),
+    Scenario("large_writes_complete_whole"),
+    Scenario("recv_waitall_completes_whole"),
+    Scenario("errno_survives_stops_and_free"),
+    # signals.cpp
+    Scenario("threads_that_block_every_signal"),
+    Scenario("thread_that_blocks_signals_through_syscall"),
+    Scenario("sigwait_and_signalfd_see_only_the_programs_signals"),
+    Scenario("background_threads_take_no_signal"),
+    Scenario("no_signal_number_is_taken"),
+    Scenario("handler_with_a_full_mask_writes_the_heap"),
+    Scenario("own_sigsegv_handler"),
+    Scenario("own_sigbus_handler"),
+    Scenario("own_sigsys_handler"),
+    Scenario("stack_overflow_reaches_the_handler"),
+    Scenario("resetting_all_handlers_is_harmless"),
+    Scenario("a_real_crash_still_kills"),
+    # threads.cpp
+    Scenario("timer_thread"),
+    Scenario("getaddrinfo_a_thread"),
+    Scenario("posix_aio_thread"),
+    Scenario("c11_thread"),
+    Scenario("io_uring_workers_never_answer"),
+    Scenario("threads_start_and_exit_mid_cycle"),
+    Scenario("threads_are_cancelled_mid_cycle"),
+    Scenario("thread_with_a_minimal_stack"),
+    Scenario("thread_stack_from_malloc"),
+    Scenario("five_hundred_idle_threads"),
+    Scenario("thread_churn_leaves_nothing_behind"),
+    Scenario("malloc_in_thread_destructors"),
+    Scenario("process_ends_after_pthread_exit_from_main"),
+    # kernel_writes.cpp
+    Scenario("read_into_the_heap"),
+    Scenario("fread_and_readdir"),
+    Scenario("recvmsg_into_the_heap"),
+    Scenario("stat_ioctl_and_futex_into_the_heap"),
+    Scenario("read_that_blocked_before_the_cycle", stress=False),
+    Scenario("signal_stack_from_malloc"),
+    Scenario("signals_on_coroutine_stacks_from_malloc"),
+    Scenario("io_uring_writes_later"),
+    Scenario("io_uring_fixed_buffer_stays_put"),
+    Scenario("direct_io_through_pinned_pages"),
+    Scenario("guard_pages_in_blocks_stand"),
+    Scenario("code_in_a_block_stays_executable"),
+    Scenario("mlock_and_madvise_settings_stand"),
+    Scenario("writing_every_second_page"),
+    Scenario("writing_every_second_page_with_few_mappings_left"),
+    # roots.cpp
+    Scenario("blocks_with_no_pointer_are_not_kept"),
+    Scenario("pointer_in_a_global_or_the_break"),
+    Scenario("pointer_in_thread_local_data"),
+    Scenario("pointer_in_a_loaded_library"),
+    Scenario("pointer_in_a_pthread_key"),
+    Scenario("allocations_of_the_loader_and_of_dead_threads"),
+    Scenario("pointer_as_an_unjoined_result"),
+    Scenario("pointer_as_a_start_argument"),
+    Scenario("pointer_on_a_coroutine_stack_from_malloc"),
+    Scenario("pointer_on_a_coroutine_stack_from_mmap"),
+    Scenario("pointer_in_each_kind_of_mapping"),
+    Scenario("pointer_among_twenty_thousand_mappings"),
+    Scenario("pointer_in_a_mapping_made_inaccessible"),
+    Scenario("pointer_in_a_block_made_inaccessible"),
+    Scenario("pointer_in_a_mapping_that_moves"),
+    Scenario("mappings_vanish_as_they_are_read"),
+    Scenario("pointer_in_a_packed_struct"),
+    Scenario("pointer_across_a_page_edge"),
+    Scenario("pointer_of_six_bytes"),
+    Scenario("pointer_under_a_tag"),
+    Scenario("pointer_into_the_middle_of_a_large_block"),
+    Scenario("pointer_one_past_the_end"),
+    Scenario("pointer_in_the_slack_of_a_block"),
+    Scenario("pointer_minus_the_size"),
+    Scenario("pointer_as_a_python_int"),
+    Scenario("pointer_as_a_double"),
+    Scenario("pointer_as_a_ruby_fixnum"),
+    # registers.cpp
+    Scenario("pointer_in_a_register_of_a_blocked_thread"),
+    Scenario("pointer_in_a_register_of_a_running_thread"),
+    Scenario("pointer_in_the_red_zone"),
+    Scenario("pointer_in_any_vector_lane"),
+    Scenario("threads_shuffle_the_only_pointers"),
+    # kernel_pointers.cpp
+    Scenario("pointer_in_epoll_data"),
+    Scenario("pointer_in_a_timer"),
+    Scenario("pointer_in_a_queued_signal"),
+    Scenario("pointer_in_io_uring_user_data"),
+    Scenario("pointer_in_an_aio_control_block"),
+    Scenario("pointer_in_sigaltstack"),
+    Scenario("pointer_waiting_in_a_pipe"),
+    Scenario("pointer_waiting_in_a_socket_pair"),
+    Scenario("pointers_stream_through_a_pipe"),
+    # retention.cpp
+    Scenario("old_pointers_in_freed_blocks"),
+    Scenario("old_pointers_in_recycled_blocks"),
+    Scenario("old_pointers_in_dead_frames"),
+    Scenario("old_pointers_on_a_dead_threads_stack"),
+    Scenario("end_pointers_do_not_chain_neighbours"),
+    Scenario("stale_pointer_to_a_leaked_queue"),
+    Scenario("leak_beside_random_bytes"),
+    Scenario("leak_beside_gigabytes_of_random_bytes", slow=True),
+    Scenario("leaks_of_every_size_leave"),
+    # allocator.cpp
+    Scenario("every_c_entry_point"),
+    Scenario("glibc_statistics_and_tuning"),
+    Scenario("every_new_and_delete"),
+    Scenario("new_handler_and_bad_alloc"),
+    Scenario("overflow_and_exhaustion_give_enomem"),
+    Scenario("blocks_freed_by_another_thread"),
+    Scenario("deep_bound_plugin"),
+    Scenario("dlopen_honours_the_callers_search_path"),
+    Scenario("blocks_from_glibc_reach_free"),
+    Scenario("malloc_before_our_constructor"),
+    Scenario("malloc_after_exit_has_begun"),
+    Scenario("exit_while_threads_allocate"),
+    Scenario("static_tls_is_left_for_others"),
+    Scenario("unwinding_beside_the_loader"),
+    # processes.cpp
+    Scenario("fork_in_any_phase"),
+    Scenario("children_collect_too"),
+    Scenario("vfork_posix_spawn_and_popen"),
+    Scenario("exec_in_any_phase"),
+    Scenario("leaks_leave"),
+    Scenario("daemon_collects"),
+    Scenario("no_child_process_appears"),
+    Scenario("next_descriptor_is_the_lowest"),
+    Scenario("closing_and_reusing_every_descriptor"),
+    Scenario("closed_pipes_reach_their_end"),
+    # sandboxes.cpp
+    Scenario("setuid_reaches_every_thread", root=True),
+    Scenario("dropped_capabilities_reach_every_thread", root=True),
+    Scenario("chroot_without_proc", root=True),
+    Scenario("chroot_before_the_first_cycle", root=True, stress=False),
+    Scenario("unshare_needs_a_single_thread"),
+    Scenario("setns_needs_a_single_thread"),
+    Scenario("container_that_refuses_userfaultfd", may_warn="userfaultfd|uffd"),
+    Scenario("killing_filter_set_at_once", may_warn=ANYTHING),
+    Scenario("killing_filter_set_after_cycles", may_warn=ANYTHING),
+    Scenario("killing_filter_set_on_all_threads", may_warn=ANYTHING),
+    Scenario("killing_filter_inherited", may_warn=ANYTHING),
+    Scenario("half_a_gibibyte_is_available"),
+    Scenario("address_limit_set_before_start"),
+    Scenario("address_limit_lowered_later"),
+    Scenario("data_limit_set_before_start"),
+    Scenario("data_limit_lowered_later"),
+    Scenario("reaching_the_address_limit_gives_enomem"),
+    Scenario("mlockall_stays_small", root=True, may_warn="lock"),
+    Scenario("huge_pages_disabled"),
+    Scenario("huge_pages_asked_for"),
+    # parking.cpp
+    Scenario("xor_list_reads_back", stress=False, modes=PARK),
+    Scenario("parked_blocks_read_back", modes=PARK),
+    Scenario("writes_while_parking_are_kept", modes=PARK),
+    Scenario("reads_while_parking_are_kept", modes=PARK),
+    Scenario("read_asleep_across_parking_is_kept", modes=PARK),
+    Scenario("parent_and_child_keep_their_own_parked_blocks", modes=PARK),
+    Scenario("parked_blocks_go_through_realloc_and_free", modes=PARK),
+    Scenario("blocks_linked_by_offsets_read_back", modes=PARK),
+    Scenario("secrets_never_go_to_disk", modes=PARK),
+]
+
+each_scenario_and_mode = pytest.mark.parametrize(
+    "scenario, mode", [scenario.as_parameter(mode) for scenario in ALL for mode in scenario.modes])
+
+
+@each_scenario_and_mode
+def test_scenario(scenario, mode, barrier):
+    scenario.run(barrier=barrier, stress=int(scenario.stress), **MODES[mode])
+
+
+@pytest.mark.parametrize("scenario", [
+    scenario.as_parameter() for scenario in ALL if scenario.modes == PARK
+])
+def test_parking_is_lossless_with_default_settings(scenario):
+    scenario.run()
+
+
+@pytest.mark.parametrize("scenario", [scenario.as_parameter() for scenario in ALL])
+def test_scenario_expects_only_what_glibc_does(scenario):
+    result = run([SCENARIOS, "--plain", scenario.name], memory_cap=scenario.memory_cap)
+    assert (result.stdout, result.stderr) == ("", "")
+
+
+@pytest.mark.soak
+@each_scenario_and_mode
+def test_scenario_again_and_again(scenario, mode, barrier, repeats):
+    for _ in range(repeats):
+        scenario.run(barrier=barrier, stress=int(scenario.stress), **MODES[mode])
+
+
+def test_scenario_fails_when_gleaner_is_not_loaded():
+    assert run([SCENARIOS, "leaks_leave"], check=False).status == 1
+
+
+def test_every_program_is_run_by_some_test():
+    runners = "".join(path.read_text() for path in TESTS.glob("test_*.py"))
+    names = run([SCENARIOS]).stdout.split()[1::2]
+    assert names and [name for name in names if f'"{name}"' not in runners] == []

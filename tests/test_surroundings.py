@@ -1,0 +1,68 @@
+"""gleaner beside other allocators, debuggers and core dumps."""
+
+import re
+import signal
+from pathlib import Path
+
+import pytest
+
+from harness import (LIBRARY, MIB, MODES, PRELOAD, SCENARIOS, read_trace, run, run_scenario,
+                     settings)
+
+each_mode = pytest.mark.parametrize("mode", MODES)
+GDB = ["gdb", "-nx", "-batch", "-iex", "set debuginfod enabled off"]
+
+
+def preloaded(name, **options):
+    """A command line that preloads gleaner into the scenario and not into the tool before it."""
+    words = [f"{key}={value}" for key, value in settings(LIBRARY, **options).items()]
+    return ["/usr/bin/env", *words, SCENARIOS, name]
+
+
+def test_executable_with_its_own_malloc_is_told_that_gleaner_is_inactive():
+    result = run([PRELOAD / "own_malloc"], settings(LIBRARY, stress=1, mode="reclaim"))
+    assert result.stdout == run([PRELOAD / "own_malloc"]).stdout == "from libc aligned 1\n"
+    assert re.fullmatch(r"gleaner: .*inactive.*\n", result.stderr)
+
+
+@each_mode
+def test_program_linked_with_jemalloc(barrier, mode):
+    run([PRELOAD / "jemalloc_user"])
+    result = run([PRELOAD / "jemalloc_user"],
+                 settings(LIBRARY, stress=1, trace=1, barrier=barrier, **MODES[mode]))
+    cycles, others = read_trace(result.stderr)
+    assert others == []
+    assert sum(float(cycle["leaked"]) for cycle in cycles) > 5
+
+
+def test_trace_never_goes_to_a_socket_that_took_descriptor_two(barrier):
+    result = run_scenario("descriptor_two_becomes_a_socket", stress=1, trace=1, barrier=barrier)
+    cycles, _ = read_trace(result.stderr)
+    assert cycles
+
+
+@each_mode
+def test_under_strace(barrier, mode):
+    command = preloaded("read_into_the_heap", stress=1, barrier=barrier, **MODES[mode])
+    assert run(["strace", "-f", "-o", "/dev/null", *command]).stderr == ""
+
+
+@each_mode
+def test_under_gdb(barrier, mode):
+    """gdb stops at each signal that it is shown, so gleaner must show it none."""
+    command = preloaded("read_into_the_heap", stress=1, barrier=barrier, **MODES[mode])
+    result = run([*GDB, "-ex", "run", "--args", *command])
+    assert "exited normally" in result.stdout, result.stdout[-1000:] + result.stderr[-1000:]
+
+
+def test_core_is_small_and_shows_the_faulting_instruction(barrier, tmp_path):
+    if re.match(r"[|/@]", Path("/proc/sys/kernel/core_pattern").read_text()):
+        pytest.skip("kernel.core_pattern sends cores elsewhere")
+    result = run_scenario("dump_core", stress=1, barrier=barrier, cwd=tmp_path, check=False)
+    assert result.status == -signal.SIGSEGV, result.stderr
+    (core,) = tmp_path.iterdir()
+    size = core.stat().st_size
+    place = run([*GDB, "-ex", "backtrace 1", SCENARIOS, core]).stdout
+    core.unlink()
+    assert size < 256 * MIB
+    assert re.search(r"(?m)^#0 .*crash_here", place), place
