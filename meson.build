@@ -8,17 +8,29 @@ root_include = include_directories('.', 'include')
 
 # The library runs before main and inside other people's locks, with nothing but glibc beside it.
 library_args = ['-fno-exceptions', '-fno-rtti', '-fno-threadsafe-statics', '-fno-plt',
-  '-fasynchronous-unwind-tables', '-ftls-model=initial-exec', '-U_FORTIFY_SOURCE']
+  '-fasynchronous-unwind-tables', '-ftls-model=initial-exec', '-U_FORTIFY_SOURCE',
+  '-U_FILE_OFFSET_BITS']
 
 core_sources = []
 subdir('lib')
 subdir('scanner')
+subdir('interpose')
 
 # Everything but the exported symbols, so that unit tests reach it without being preloaded.
 core = static_library('gleaner-core', core_sources,
   include_directories: root_include, cpp_args: library_args,
   gnu_symbol_visibility: 'inlineshidden', pic: true)
 core_dep = declare_dependency(link_with: core, include_directories: root_include)
+
+# Linked as C, so that nothing of libstdc++ can slip in. Bound at load, since the loader's lazy
+# binding cannot run on our threads, and never unloaded.
+export_map = meson.current_source_dir() / 'interpose/exports.map'
+libgleaner = shared_library('gleaner', interpose_sources,
+  dependencies: core_dep, cpp_args: library_args,
+  gnu_symbol_visibility: 'inlineshidden', link_language: 'c', link_depends: export_map,
+  link_args: ['-Wl,--version-script=' + export_map, '-Wl,-z,now,-z,relro,-z,nodelete', '-static-libgcc'],
+  install: true)
+install_headers('include/gleaner.h')
 
 if get_option('tests')
   subdir('tests')

@@ -1,1 +1,22 @@
-core_sources += files()
+core_sources += files(
+  'config/options.cpp',
+  'config/parse.cpp',
+  'heap/allocator.cpp',
+  'heap/page_heap.cpp',
+  'heap/span.cpp',
+  'heap/span_pool.cpp',
+  'heap/thread_heap.cpp',
+  'os/careful_read.cpp',
+  'os/clock.cpp',
+  'os/elf_image.cpp',
+  'os/file.cpp',
+  'os/limits.cpp',
+  'os/log.cpp',
+  'os/memory.cpp',
+  'os/page_scan.cpp',
+  'os/seccomp.cpp',
+  'os/thread.cpp',
+  'os/x86_64/context.cpp',
+  'os/x86_64/pointer_filter.cpp',
+  'report/trace.cpp',
+)

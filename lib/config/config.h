@@ -16,10 +16,10 @@ enum class BarrierKind : std::uint8_t { kAuto, kMprotect, kUffd, kNone };
 struct Config {
   Mode mode{};
   BarrierKind barrier{};
-  std::optional<std::uint64_t> percent;     // Empty: growth triggers nothing.
-  std::uint64_t min_growth{};               // Bytes.
+  std::optional<std::uint64_t> percent;       // Empty: growth triggers nothing.
+  std::uint64_t min_growth{};                 // Bytes.
   std::optional<std::uint64_t> memory_limit;  // Bytes. Empty: the cgroup's limit.
-  Nanos period{};                           // kForever: time triggers nothing.
+  Nanos period{};                             // kForever: time triggers nothing.
   Nanos pause{};
   Text spill_dir;
   std::optional<std::uint64_t> spill_limit;  // Bytes. Empty: half the free space.

@@ -1,0 +1,36 @@
+// How a function is exported, and how a wrapper reaches the function that it replaces.
+#pragma once
+
+#include <cerrno>
+
+#include "lib/base/address.h"
+#include "lib/base/relaxed.h"
+
+#define GLEANER_EXPORT extern "C" [[gnu::visibility("default")]]
+
+// The definition that the program would have been given without gleaner.
+#define GLEANER_NEXT(name)                                     \
+  ([] {                                                        \
+    static constinit gleaner::Relaxed<gleaner::Address> cache; \
+    if (cache.get() == 0) [[unlikely]]                         \
+      cache.set(gleaner::interpose::find_next(#name));         \
+    return reinterpret_cast<decltype(&::name)>(cache.get());   \
+  }())
+
+namespace gleaner::interpose {
+
+// Like dlsym(RTLD_NEXT), but safe in a signal handler or before libc is ready, and it leaves
+// dlerror() alone. A function that glibc is too old to have fails with ENOSYS.
+Address find_next(const char* name);
+
+// Makes glibc's own symbol table name our functions, for libraries that look there first.
+void redirect_libc_symbols();
+
+// Turns a negated error number into libc's way of failing.
+inline long with_errno(long result) {
+  if (result >= 0) return result;
+  errno = static_cast<int>(-result);
+  return -1;
+}
+
+}  // namespace gleaner::interpose

@@ -1,0 +1,73 @@
+// Calls that leave a pointer with the kernel. See scanner/roots/kernel_held.h.
+#include "scanner/roots/kernel_held.h"
+
+#include <mqueue.h>
+#include <pthread.h>
+#include <sys/epoll.h>
+
+#include <csignal>
+#include <ctime>
+
+#include "interpose/export.h"
+
+using namespace gleaner;
+
+namespace {
+
+void hold(sigval value) { roots::hold_in_transit(&value, sizeof value); }
+
+}  // namespace
+
+GLEANER_EXPORT int epoll_ctl(int epoll, int operation, int file, epoll_event* event) noexcept {
+  const int result = GLEANER_NEXT(epoll_ctl)(epoll, operation, file, event);
+  if (result == 0) roots::note_epoll_change(epoll, operation, file, event);
+  return result;
+}
+
+GLEANER_EXPORT int timer_create(clockid_t clock, sigevent* event, timer_t* timer) noexcept {
+  const int result = GLEANER_NEXT(timer_create)(clock, event, timer);
+  // glibc keeps the value of a timer that starts threads in a block, which the timer's id encodes.
+  if (result == 0 && event != nullptr) {
+    const Address id = address_of(*timer);
+    const bool is_block = event->sigev_notify == SIGEV_THREAD;
+    roots::hold_for_timer(id, is_block ? id << 1 : address_of(event->sigev_value.sival_ptr));
+  }
+  return result;
+}
+
+GLEANER_EXPORT int timer_delete(timer_t timer) noexcept {
+  const int result = GLEANER_NEXT(timer_delete)(timer);
+  if (result == 0) roots::hold_for_timer(address_of(timer), 0);
+  return result;
+}
+
+GLEANER_EXPORT int mq_notify(mqd_t queue, const sigevent* event) noexcept {
+  const int result = GLEANER_NEXT(mq_notify)(queue, event);
+  if (result == 0) {
+    roots::hold_for_queue(queue, event != nullptr ? address_of(event->sigev_value.sival_ptr) : 0);
+  }
+  return result;
+}
+
+GLEANER_EXPORT int mq_timedsend(mqd_t queue, const char* message, size_t size, unsigned priority,
+                                const timespec* until) {
+  const int result = GLEANER_NEXT(mq_timedsend)(queue, message, size, priority, until);
+  if (result == 0) roots::hold_in_transit(message, size);
+  return result;
+}
+
+GLEANER_EXPORT int mq_send(mqd_t queue, const char* message, size_t size, unsigned priority) {
+  const int result = GLEANER_NEXT(mq_send)(queue, message, size, priority);
+  if (result == 0) roots::hold_in_transit(message, size);
+  return result;
+}
+
+GLEANER_EXPORT int sigqueue(pid_t process, int signal, sigval value) noexcept {
+  hold(value);
+  return GLEANER_NEXT(sigqueue)(process, signal, value);
+}
+
+GLEANER_EXPORT int pthread_sigqueue(pthread_t thread, int signal, sigval value) noexcept {
+  hold(value);
+  return GLEANER_NEXT(pthread_sigqueue)(thread, signal, value);
+}

@@ -1,0 +1,15 @@
+interpose_sources = files(
+  'input_output.cpp',
+  'jemalloc.cpp',
+  'kernel_held.cpp',
+  'malloc.cpp',
+  'new_delete.cpp',
+  'process.cpp',
+  'process_calls.cpp',
+  'signals.cpp',
+  'startup.cpp',
+  'symbols.cpp',
+  'syscall.cpp',
+  'transfer.cpp',
+  'waits.cpp',
+)

@@ -1,0 +1,149 @@
+#include "interpose/process_calls.h"
+
+#include <linux/seccomp.h>
+#include <sched.h>
+#include <sys/prctl.h>
+
+#include "interpose/startup.h"
+#include "lib/heap/page_heap.h"
+#include "lib/heap/page_set.h"
+#include "scanner/barrier/call_trap.h"
+#include "scanner/collector.h"
+#include "scanner/parking/parker.h"
+#include "scanner/roots/roots.h"
+#include "scanner/sandbox.h"
+
+namespace gleaner::interpose {
+namespace {
+
+using Call = FunctionRef<long()>;
+
+Range memory_in(long start, long size) {
+  const auto from = static_cast<Address>(start);
+  return {from, from + std::min<std::size_t>(size, ~from)};
+}
+
+// Before the call, so that the collector never protects or parks what the program has set.
+void make_custom(Range memory) { heap::custom_pages.add(memory.within(heap::heap_range())); }
+
+long advise(Range memory, int advice, Call call) {
+  constexpr int kInstallGuard = 102;
+  if (advice == MADV_DONTDUMP || advice == MADV_DONTFORK || advice == MADV_WIPEONFORK ||
+      advice == kInstallGuard) {
+    make_custom(memory);
+  }
+  if ((advice == MADV_DONTNEED || advice == MADV_FREE) && memory.start % kPageSize == 0) {
+    // A page that was parked would go back to its old contents, and not to zeros.
+    heap::file_backed_pages.for_each_member(memory.within(heap::heap_range()), [](Range pages) {
+      os::map_over(pages);
+      heap::file_backed_pages.remove(pages);
+    });
+  }
+  return call();
+}
+
+long change_identity(long number, const Arguments& arguments, Call call) {
+  const long result = call();
+  if (result >= 0) {
+    scanner::repeat_on_collector(
+        number, {arguments[0], arguments[1], arguments[2], arguments[3], arguments[4]});
+  }
+  return result;
+}
+
+long without_collector(Call call) {
+  const scanner::WithoutCollector absent;
+  return call();
+}
+
+// `program` is null for strict mode.
+long install_filter(long program, Call call) {
+  const scanner::WithoutCollector absent;
+  const scanner::FilterVerdict verdict = scanner::judge_filter(static_cast<Address>(program));
+  const long result = call();
+  if (result >= 0) scanner::obey(verdict);
+  return result;
+}
+
+long control_process(const Arguments& arguments, Call call) {
+  switch (arguments[0] & 0xffffffff) {
+    case PR_SET_SECCOMP:
+      return install_filter((arguments[1] & 0xffffffff) == SECCOMP_MODE_FILTER ? arguments[2] : 0,
+                            call);
+    case PR_SET_SYSCALL_USER_DISPATCH:
+      barrier::forbid_call_traps();
+      return without_collector(call);
+    case PR_CAPBSET_DROP:
+    case PR_SET_KEEPCAPS:
+    case PR_SET_SECUREBITS:
+    case PR_SET_NO_NEW_PRIVS:
+    case PR_CAP_AMBIENT:
+      return change_identity(SYS_prctl, arguments, call);
+    default:
+      return call();
+  }
+}
+
+// A fork that runs no atfork handlers.
+long fork_by_hand(Call call) {
+  before_fork();
+  const long result = call();
+  result == 0 ? after_fork_in_child() : after_fork_in_parent();
+  return result;
+}
+
+}  // namespace
+
+long change_process(long number, const Arguments& arguments, Call call) {
+  ensure_started();
+  const Range memory = memory_in(arguments[0], arguments[1]);
+  // clang-format off
+  switch (number) {
+    case SYS_mprotect: case SYS_pkey_mprotect: {
+      make_custom(memory);
+      roots::note_protection_change(memory);
+      const long result = call();
+      roots::note_protection_change(memory);  // A cycle may have begun meanwhile.
+      return result;
+    }
+    case SYS_mmap:
+      if ((arguments[3] & MAP_FIXED) != 0) make_custom(memory);
+      return call();
+    case SYS_munmap: case SYS_mlock: case SYS_mlock2:
+      make_custom(memory);
+      return call();
+    case SYS_madvise:
+      return advise(memory, static_cast<int>(arguments[2]), call);
+    case SYS_mlockall: case SYS_munlockall: {
+      const bool was_locked = parking::set_memory_locked(true);
+      const long result = call();
+      parking::set_memory_locked(result == 0 ? number == SYS_mlockall : was_locked);
+      return result;
+    }
+
+    case SYS_setuid: case SYS_setgid: case SYS_setreuid: case SYS_setregid: case SYS_setresuid:
+    case SYS_setresgid: case SYS_setgroups: case SYS_capset:
+      return change_identity(number, arguments, call);
+    case SYS_unshare: case SYS_setns: case SYS_landlock_restrict_self:
+      return without_collector(call);
+    case SYS_chroot: case SYS_pivot_root:
+      scanner::open_collector_files();
+      return call();
+    case SYS_prctl:
+      return control_process(arguments, call);
+    case SYS_seccomp:
+      if (arguments[0] == SECCOMP_SET_MODE_STRICT && arguments[1] == 0) return install_filter(0, call);
+      return arguments[0] == SECCOMP_SET_MODE_FILTER && arguments[2] != 0
+                 ? install_filter(arguments[2], call) : call();
+
+    case SYS_fork:
+      return fork_by_hand(call);
+    case SYS_clone:
+      return (arguments[0] & CLONE_VM) == 0 ? fork_by_hand(call) : call();
+    default:
+      return call();
+  }
+  // clang-format on
+}
+
+}  // namespace gleaner::interpose

@@ -1,0 +1,123 @@
+// Reads the options, wires the heap to the collector, and exports the C API.
+#include "interpose/startup.h"
+
+#include <sys/auxv.h>
+#include <unistd.h>
+
+#include <cstdlib>
+#include <cstring>
+
+#include "include/gleaner.h"
+#include "interpose/export.h"
+#include "lib/heap/allocator.h"
+#include "lib/heap/span_pool.h"
+#include "lib/os/elf_image.h"
+#include "lib/os/file.h"
+#include "lib/os/log.h"
+#include "scanner/barrier/barrier.h"
+#include "scanner/barrier/protection.h"
+#include "scanner/collector.h"
+#include "scanner/ledger.h"
+#include "scanner/parking/parker.h"
+
+extern "C" {
+extern void* __libc_stack_end;
+int __register_atfork(void (*)(), void (*)(), void (*)(), void*) noexcept;
+}
+
+namespace gleaner {
+
+constinit const heap::Hooks heap::hooks{
+    .before_first_use = interpose::ensure_started,
+    .grew = scanner::heap_grew,
+    .before_writing = barrier::unprotect_early,
+    .made_new = [](Range block) { barrier::unscanned.add(block); },
+};
+
+namespace interpose {
+namespace {
+
+constinit Config config;
+constinit bool started = false;
+
+const char* const* environment() {
+  if (getauxval(AT_SECURE) != 0) return nullptr;
+  if (environ != nullptr) return environ;
+  // libc has not been initialised. The stack begins with the count, the arguments and a null.
+  const auto* words = static_cast<const char* const*>(__libc_stack_end);
+  return words + address_of(words[0]) + 2;
+}
+
+void read_options() {
+  // The complaints go to the log that the options name, so they are read twice if there are any.
+  static constinit bool has_complaints = false;
+  load_config(config, environment(), [](const Text&) { has_complaints = true; });
+  os::set_log_destination(config.log.view());
+  if (has_complaints) load_config(config, environment(), os::warn);
+  config.spill_dir = os::absolute_path(config.spill_dir.view());
+}
+
+[[gnu::constructor]] void on_load() {
+  ensure_started();
+  // The loader gives this reference whichever malloc the program uses.
+  const auto in_use = reinterpret_cast<Address>(malloc);
+  if (os::ElfImage::own().segment_at(in_use) == nullptr) {
+    void* volatile trial = malloc(1);
+    const bool reaches_us = heap::heap_range().contains(address_of(trial));
+    free(trial);
+    if (!reaches_us) return os::warn(Text() << "inactive: the program uses another malloc");
+  }
+  if (config.stress) scanner::start_collector();
+}
+
+}  // namespace
+
+void ensure_started() {
+  if (started) [[likely]]
+    return;
+  started = true;
+  const int saved_errno = errno;
+  os::find_fast_clock();
+  read_options();
+  scanner::configure(config);
+  // Handlers that are registered first run closest to the fork, so all others may allocate.
+  GLEANER_NEXT(__register_atfork)(before_fork, after_fork_in_parent, after_fork_in_child, nullptr);
+  errno = saved_errno;
+}
+
+void before_fork() {
+  heap::idle_heaps_mutex().lock();
+  heap::lock_pools();
+}
+
+void after_fork_in_parent() {
+  heap::unlock_pools();
+  heap::idle_heaps_mutex().unlock();
+}
+
+// What the other threads had cached stays with them: they may have been half-way through a refill.
+void after_fork_in_child() {
+  after_fork_in_parent();
+  parking::set_memory_locked(false);
+  scanner::collector_after_fork();
+}
+
+}  // namespace interpose
+}  // namespace gleaner
+
+GLEANER_EXPORT int __register_atfork(void (*before)(), void (*parent)(), void (*child)(),
+                                     void* library) noexcept {
+  gleaner::interpose::ensure_started();
+  return GLEANER_NEXT(__register_atfork)(before, parent, child, library);
+}
+
+GLEANER_EXPORT void gleaner_collect() {
+  gleaner::interpose::ensure_started();
+  gleaner::scanner::collect();
+}
+
+GLEANER_EXPORT void gleaner_read_stats(gleaner_stats* stats, size_t size) {
+  const gleaner_stats all = gleaner::scanner::statistics();
+  std::memset(stats, 0, size);
+  std::memcpy(stats, &all, std::min(size, sizeof all));
+}

@@ -1,0 +1,95 @@
+// Hides our stops from calls that move data. A signal ends a socket's timed wait early, and cuts a
+// long transfer short, so the wrapper waits out the time and moves the rest.
+#pragma once
+
+#include <sys/socket.h>
+#include <sys/uio.h>
+
+#include <cerrno>
+#include <span>
+
+#include "lib/base/function_ref.h"
+#include "lib/os/clock.h"
+#include "scanner/roots/kernel_held.h"
+#include "scanner/world/interruptions.h"
+
+namespace gleaner::interpose {
+
+enum class Direction { kIn, kOut, kConnect };
+
+// Made just before the first attempt.
+class Transfer {
+ public:
+  Transfer(int file, Direction direction, int flags = 0)
+      : file_(file), direction_(direction), flags_(flags) {}
+
+  // `call()`, for a call whose result is no count of bytes.
+  template <typename Call>
+  auto once(Call call) {
+    const auto result = call();
+    if (!watch_.anything_happened()) [[likely]]
+      return result;
+    return static_cast<decltype(result)>(finish(result, {}, [&](Pieces, bool) { return call(); }));
+  }
+
+  // `call(bytes, size)`
+  template <typename Bytes, typename Call>
+  ssize_t flat(Bytes* bytes, std::size_t size, Call call) {
+    const iovec whole{const_cast<void*>(static_cast<const void*>(bytes)), size};
+    return run(
+        call(bytes, size), [&] { return Pieces(&whole, 1); },
+        [&](Pieces rest, bool) { return call(rest[0].iov_base, rest[0].iov_len); });
+  }
+
+  // `call(pieces, count)`
+  template <typename Call>
+  ssize_t vector(const iovec* pieces, int count, Call call) {
+    return run(
+        call(pieces, count), [&] { return Pieces(pieces, count); },
+        [&](Pieces rest, bool) { return call(rest.data(), static_cast<int>(rest.size())); });
+  }
+
+  // `call(message)`. The address and the control data belong to the first byte.
+  template <typename Message, typename Call>
+  ssize_t message(Message* message, Call call) {
+    return run(
+        call(message), [&] { return Pieces(message->msg_iov, message->msg_iovlen); },
+        [&](Pieces rest, bool from_start) {
+          msghdr plain{};
+          plain.msg_iov = const_cast<iovec*>(rest.data());
+          plain.msg_iovlen = rest.size();
+          return call(from_start ? message : &plain);
+        });
+  }
+
+ private:
+  using Pieces = std::span<const iovec>;
+  using Attempt = FunctionRef<ssize_t(Pieces rest, bool from_start)>;
+
+  // The pieces are looked at only once the kernel has accepted them.
+  template <typename GetPieces, typename Again>
+  ssize_t run(ssize_t result, GetPieces pieces, Again again) {
+    if (watch_.anything_happened() && (result > 0 || errno == EINTR)) [[unlikely]] {
+      result = finish(result, pieces(), again);
+    }
+    if (direction_ == Direction::kOut && result > 0 && roots::tracks_transit()) [[unlikely]] {
+      hold_in_transit(pieces(), result);
+    }
+    return result;
+  }
+
+  static void hold_in_transit(Pieces pieces, std::size_t sent);
+  ssize_t finish(ssize_t result, Pieces pieces, Attempt attempt);
+  [[nodiscard]] bool would_have_moved_all() const;
+  [[nodiscard]] int await_ready() const;
+
+  int file_;
+  Direction direction_;
+  int flags_;
+  int saved_errno_ = errno;
+  // A socket's timeout is counted in ticks too, and this clock costs a fifth of the exact one.
+  Nanos start_ = os::now(CLOCK_MONOTONIC_COARSE);
+  world::InterruptionWatch watch_;
+};
+
+}  // namespace gleaner::interpose

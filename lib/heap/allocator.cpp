@@ -1,0 +1,200 @@
+#include "lib/heap/allocator.h"
+
+#include <cstring>
+
+#include "lib/heap/page_set.h"
+#include "lib/heap/span_pool.h"
+#include "lib/os/careful_read.h"
+#include "lib/os/log.h"
+
+namespace gleaner::heap {
+namespace {
+
+void* exhausted() {
+  errno = ENOMEM;
+  return nullptr;
+}
+
+std::size_t padded(std::size_t bytes) {
+  return std::min(bytes, os::kMaxHeapBytes + 1) + policy.padding;
+}
+
+// Spans are aligned to a unit, so a slot is aligned to any power of two that divides its size.
+SizeClass aligned_class_of(std::size_t bytes, std::size_t alignment) {
+  if (alignment > kUnitSize) return kLargeClass;
+  SizeClass size_class = size_class_of(align_up(std::max<std::size_t>(bytes, 1), alignment));
+  while ((kShapes[size_class].size & (alignment - 1)) != 0) ++size_class;
+  return size_class;
+}
+
+std::size_t units_for(std::size_t bytes) {
+  return divide_up(std::max<std::size_t>(padded(bytes), 1), kUnitSize);
+}
+
+[[gnu::noinline]] void* allocate_large(std::size_t bytes, std::size_t alignment, bool zeroed) {
+  hooks.before_first_use();
+  const std::size_t units = units_for(bytes);
+  if (units > kMaxUnits || alignment > os::kMaxHeapBytes) return exhausted();
+  const Address block =
+      create_large_block({.units = units,
+                          .alignment = std::max(alignment, kUnitSize),
+                          .zeroed = zeroed || policy.classes[kLargeClass].scrub.get()});
+  if (block == 0) return exhausted();
+  hooks.before_writing(Range::sized(block, units * kUnitSize));
+  report_growth(units * kUnitSize);
+  return pointer_to(block);
+}
+
+void* allocate_small(SizeClass size_class, Address site) {
+  void* block = refill_and_allocate(size_class, site);
+  return block != nullptr ? block : exhausted();
+}
+
+// The state of the slot that starts at `block`, if one does.
+SlotState* state_at(const Span& span, Address block) {
+  const Range slots = span.slots_in(Range::sized(block, 1));
+  if (slots.empty() || span.slot_memory(slots).start != block) return nullptr;
+  return &span.states()[slots.start];
+}
+
+void report_invalid(std::string_view what, Address block) {
+  constexpr std::uint64_t kMostLines = 10;
+  counters.invalid_frees.add(1);
+  const std::uint64_t count = counters.invalid_frees.get();
+  if (count > kMostLines) return;
+  os::warn(Text() << what << " of " << Hex{block} << " ignored"
+                  << (count == kMostLines ? "; no more will be logged" : ""));
+}
+
+bool resize_in_place(Address block, std::size_t bytes) {
+  const std::size_t units = units_for(bytes);
+  const MapEntry entry = page_map.at(block);
+  if (units > kMaxUnits || !entry.has_span() || !is_live(entry.span().states()[0].get())) {
+    return false;
+  }
+  const Range before = entry.span().memory();
+  const Range after = Range::sized(block, units * kUnitSize);
+  if (after == before) return true;
+  const bool grows = after.end > before.end;
+  const bool scrub = policy.classes[kLargeClass].scrub.get();
+  if (grows && !page_heap.take_exactly({before.end, after.end}, scrub)) return false;
+  State was = State::kNew;
+  {
+    // The block is made new, since a cycle in progress knows only its old extent.
+    LockedSpan span(entry.span());
+    was = span->states()[0].exchange(State::kNew);
+    span.resize(units);
+  }
+  if (was != State::kNew) hooks.made_new(after);
+  pinned(block);
+  if (grows) {
+    report_growth(after.end - before.end);
+  } else {
+    page_heap.give({after.end, before.end});
+    page_heap.release_excess();
+  }
+  return true;
+}
+
+// Another allocator's block has a size that we cannot know, so as much is copied as can be read.
+void* adopt(void* pointer, std::size_t bytes) {
+  if (heap_range().contains(address_of(pointer))) {
+    report_invalid("realloc", address_of(pointer));
+  }
+  void* block = allocate(bytes);
+  if (block != nullptr) os::copy_readable(Range::sized(address_of(pointer), bytes), block);
+  return block;
+}
+
+}  // namespace
+
+void* allocate_slowly(std::size_t bytes, Address site) {
+  if (this_thread == &no_heap) [[unlikely]]
+    hooks.before_first_use();
+  const SizeClass size_class = size_class_of(padded(bytes));
+  if (size_class == kLargeClass) return allocate_large(bytes, kUnitSize, false);
+  return allocate_small(size_class, site);
+}
+
+void* allocate_zeroed(std::size_t bytes) {
+  if (bytes >= kMaxSmallSize) return allocate_large(bytes, kUnitSize, true);
+  void* block = allocate(bytes);
+  return block != nullptr ? std::memset(block, 0, bytes) : nullptr;
+}
+
+void* allocate_aligned(std::size_t bytes, std::size_t alignment) {
+  if (alignment <= kMinAlignment) return allocate(bytes);
+  if (this_thread == &no_heap) [[unlikely]]
+    hooks.before_first_use();
+  const SizeClass size_class = aligned_class_of(padded(bytes), alignment);
+  if (size_class == kLargeClass) return allocate_large(bytes, alignment, false);
+  return allocate_small(size_class, call_site());
+}
+
+void free_slowly(void* pointer) {
+  const Address block = address_of(pointer);
+  if (block == 0) return;
+  // It may be another allocator's, such as the loader's, so it is no cause for a warning.
+  if (!heap_range().contains(block)) return counters.invalid_frees.add(1);
+  State found = State::kAbsent;
+  if (LockedSpan span(block, LockedSpan::Dormant::kRevive); span) {
+    if (SlotState* state = state_at(*span, block); state != nullptr) {
+      found = state->get();
+      if (is_allocated(found)) {
+        state->set(State::kFree);
+        span.refile();
+      }
+    }
+  } else if (block % kMinAlignment == 0) {
+    found =
+        reclaimed_pages.contains(block) ? State::kReclaimed : State::kFree;  // Its span has gone.
+  }
+  if (is_allocated(found)) {
+    if (!is_live(found)) counters.returned_blocks.add(1);
+    return page_heap.release_excess();
+  }
+  if (found == State::kAbsent) return report_invalid("invalid free", block);
+  if (found == State::kReclaimed) counters.reclaimed_then_freed.add(1);
+  report_invalid(found == State::kReclaimed ? "free, after it was reclaimed," : "double free",
+                 block);
+}
+
+std::size_t usable_size(const void* pointer) {
+  const Address block = address_of(pointer);
+  const MapEntry entry = page_map.at(block);
+  const SizeClass size_class = entry.bin().size_class();
+  if (const auto [slot, exact] = kDividers[size_class].divide(entry.offset_in_span(block));
+      exact && is_live(entry.span().states()[slot].get())) [[likely]] {
+    return kShapes[size_class].size - policy.padding;
+  }
+  const LockedSpan span(block, LockedSpan::Dormant::kRevive);
+  const SlotState* state = span ? state_at(*span, block) : nullptr;
+  return state != nullptr && is_allocated(state->get()) ? span->slot_size - policy.padding : 0;
+}
+
+std::size_t size_granted(std::size_t bytes, std::size_t alignment) {
+  hooks.before_first_use();
+  const SizeClass size_class = aligned_class_of(padded(bytes), std::max(alignment, kMinAlignment));
+  if (size_class != kLargeClass) return kShapes[size_class].size - policy.padding;
+  return units_for(bytes) > kMaxUnits ? 0 : units_for(bytes) * kUnitSize - policy.padding;
+}
+
+void* reallocate(void* pointer, std::size_t bytes) {
+  const std::size_t usable = usable_size(pointer);
+  if (usable == 0) [[unlikely]]
+    return adopt(pointer, bytes);
+  if (usable > kMaxSmallSize && bytes > kMaxSmallSize) [[unlikely]] {
+    if (resize_in_place(address_of(pointer), bytes)) return pointer;
+  } else if (bytes <= usable && bytes + kMinAlignment > usable / 2) {
+    return pointer;
+  }
+  // A block that has outgrown its slot by a little will do so again: leave it room.
+  const bool creeping = bytes > usable && bytes - usable < usable / 4 && bytes > 128;
+  void* block = allocate(creeping && bytes < kMaxSmallSize / 2 ? usable + usable / 4 : bytes);
+  if (block == nullptr) return bytes <= usable ? pointer : nullptr;
+  std::memcpy(block, pointer, std::min(bytes, usable));
+  deallocate(pointer);
+  return block;
+}
+
+}  // namespace gleaner::heap

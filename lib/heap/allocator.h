@@ -1,0 +1,63 @@
+// The allocator, as malloc and free see it. Start reading here.
+// Every function that returns a block sets errno to ENOMEM when it returns null.
+#pragma once
+
+#include "lib/heap/hooks.h"
+#include "lib/heap/page_map.h"
+#include "lib/heap/thread_heap.h"
+
+namespace gleaner::heap {
+
+// The return address alone would not see through a wrapper like xmalloc; the depth of the stack
+// often does. Inlined, it speaks of the caller of the exported function.
+[[gnu::always_inline]] inline Address call_site() {
+  return address_of(__builtin_return_address(0)) +
+         ((cpu::stack_pointer() - cpu::thread_pointer()) << 32);
+}
+
+void* allocate_slowly(std::size_t bytes, Address site);
+void free_slowly(void* pointer);
+
+template <void* (*kSlowly)(std::size_t, Address) = allocate_slowly>
+[[gnu::always_inline]] inline void* allocate(std::size_t bytes) {
+  if (bytes > kMaxTinySize) [[unlikely]]
+    return kSlowly(bytes, call_site());
+  Bin& bin = (*this_thread)[BinId(tiny_class_of(bytes + policy.padding))];
+  if (bin.has_recent()) [[likely]]
+    return bin.take_recent();
+  if (bin.has_window()) [[likely]]
+    return bin.take_from_window();
+  return kSlowly(bytes, call_site());
+}
+
+[[gnu::always_inline]] inline void deallocate(void* pointer) {
+  const Address block = address_of(pointer);
+  const MapEntry entry = page_map.at(block);
+  const auto [slot, exact] =
+      kDividers[entry.bin().size_class()].divide(entry.offset_in_span(block));
+  if (!exact) [[unlikely]]
+    return free_slowly(pointer);
+  SlotState& state = entry.span().states()[slot];
+  if (!is_live(state.get())) [[unlikely]]
+    return free_slowly(pointer);
+  Bin& bin = (*this_thread)[entry.bin()];
+  if (bin.has_room()) [[likely]]
+    return bin.remember(block, state);
+  free_to_span(block, entry.span(), state);
+}
+
+void* allocate_zeroed(std::size_t bytes);
+
+// `alignment` is a power of two.
+void* allocate_aligned(std::size_t bytes, std::size_t alignment);
+
+// `pointer` is not null and `bytes` is not zero. A failure leaves the block alone.
+void* reallocate(void* pointer, std::size_t bytes);
+
+// Zero for anything but the start of an allocated block.
+std::size_t usable_size(const void* pointer);
+
+// What usable_size() would be for such a request.
+std::size_t size_granted(std::size_t bytes, std::size_t alignment);
+
+}  // namespace gleaner::heap

@@ -1,0 +1,50 @@
+// How the heap calls the layers above it, and what they may tell it.
+#pragma once
+
+#include <array>
+
+#include "lib/base/relaxed.h"
+#include "lib/heap/size_class.h"
+
+namespace gleaner::heap {
+
+// Each is called with no lock of the heap's held.
+struct Hooks {
+  // Before anything is allocated, and now and then afterwards.
+  void (*before_first_use)() = [] {};
+  // After `bytes` were added to a heap whose usage() is at or over policy.attention.
+  void (*grew)(std::size_t bytes) = [](std::size_t) {};
+  // Before memory is handed out to be filled.
+  void (*before_writing)(Range memory) = [](Range) {};
+  // After a block has become new with its contents in place.
+  void (*made_new)(Range block) = [](Range) {};
+};
+
+// Defined by whoever links the heap, so that they are in place before any constructor runs.
+extern const Hooks hooks;
+
+struct ClassPolicy {
+  // Recycled blocks are zeroed, so that old pointers in them cannot chain leaks together.
+  Relaxed<bool> scrub;
+  // If not zero, allocations go to a lane chosen by their call site and this number.
+  Relaxed<std::uint8_t> lane_salt;
+};
+
+struct Policy {
+  // Added to every request: 1 or 0. With 1, a pointer just past a block still lies in its slot and
+  // is told from a pointer to the next block.
+  std::size_t padding = 0;
+  Relaxed<std::size_t> attention{SIZE_MAX};
+  Relaxed<bool> gives_huge_page_advice{true};
+  std::array<ClassPolicy, kClassCount> classes{};
+};
+inline constinit Policy policy;
+
+struct Counters {
+  Relaxed<std::uint64_t> returned_blocks;  // Taken for leaks, then seen in use.
+  Relaxed<std::uint64_t> invalid_frees;
+  Relaxed<std::uint64_t> reclaimed_then_freed;
+};
+inline constinit Counters counters;
+
+}  // namespace gleaner::heap

@@ -1,0 +1,90 @@
+// Owns the heap's addresses: grows the heap, lends runs of units to spans, and gives free memory
+// back to the system. Its one lock is taken last, after any class's.
+#pragma once
+
+#include <array>
+
+#include "lib/base/function_ref.h"
+#include "lib/base/relaxed.h"
+#include "lib/heap/layout.h"
+
+namespace gleaner::heap {
+
+// Huge pages are only for memory that is about to be filled: elsewhere they would bloat it.
+enum class Density : std::uint8_t { kSparse, kDense };
+
+class PageHeap {
+ public:
+  struct Request {
+    std::size_t units;
+    Density density = Density::kSparse;
+    std::size_t alignment = kUnitSize;
+    bool zeroed = false;
+  };
+
+  // Returns an empty range if memory is exhausted.
+  Range take(const Request& request);
+  // Takes exactly `memory`, if it is free or the heap can grow over it.
+  bool take_exactly(Range memory, bool zeroed);
+  void give(Range memory);
+
+  // A dormant span is neither free nor active.
+  void set_active(Range memory, bool active);
+
+  // Releases free memory until no more than `kept_bytes` of it is resident.
+  bool release_down_to(std::size_t kept_bytes);
+  // Releases what a program that has shrunk is unlikely to need again soon.
+  void release_excess();
+  // Releases what has not been needed since the last call.
+  void release_unused();
+
+  [[nodiscard]] std::size_t dirty_bytes() const { return dirty_units_.get() * kUnitSize; }
+  [[nodiscard]] std::size_t active_bytes() const { return active_units_.get() * kUnitSize; }
+
+  // These take no lock, so they work while the world is stopped. Each visits longest runs.
+  void for_each_active_run(FunctionRef<void(Range)> visit) const;
+  void for_each_run_of_active_chunks(FunctionRef<void(Range)> visit) const;
+  // All of the heap, which grows around any mapping that the program has put in its way.
+  void for_each_extent(FunctionRef<void(Range)> visit) const;
+
+  os::Mutex& mutex() { return mutex_; }
+
+ private:
+  // One bit for each unit. Dirty units are free ones that may be resident, and are not zeros.
+  struct Chunk {
+    Relaxed<std::uint64_t> active;
+    std::uint64_t free;
+    std::uint64_t dirty;
+    Density density;
+  };
+  // One bit for each chunk that has any unit of the kind.
+  using Summary = std::array<Relaxed<std::uint64_t>, kMaxChunks / kWordBits>;
+
+  static constexpr std::size_t kNone = ~std::size_t{0};
+
+  template <typename Visit>
+  void for_each_chunk(const Summary& summary, Visit visit) const;
+  std::size_t find(const Summary& summary, std::uint64_t Chunk::*kind, std::size_t units) const;
+  Range choose(const os::Held& held, const Request& request, bool& is_dirty);
+  bool grow(const os::Held& held, std::size_t units, Density density);
+  Range mark_taken(const os::Held& held, Range memory);
+  static void zero(Range to_zero);
+  void update(const os::Held& held, std::size_t index, std::uint64_t active, std::uint64_t free,
+              std::uint64_t dirty);
+  bool release_from(std::size_t index, std::size_t most);
+
+  os::Mutex mutex_;
+  os::Table<Chunk> chunks_{kMaxChunks};
+  Relaxed<std::size_t> dirty_units_;
+  Relaxed<std::size_t> active_units_;
+  Relaxed<std::size_t> fewest_dirty_units_;  // Since release_unused().
+  std::atomic<std::size_t> hole_count_{0};
+  std::array<Range, 64> holes_{};
+  static inline constinit Summary has_active_{};
+  static inline constinit Summary has_dirty_{};
+  static inline constinit std::array<Summary, 2> has_free_{};  // By density.
+};
+
+extern constinit PageHeap page_heap;
+
+}  // namespace gleaner::heap

@@ -1,0 +1,59 @@
+#include "lib/heap/span.h"
+
+namespace gleaner::heap {
+namespace {
+
+constexpr std::uint64_t kEachByte = 0x0101010101010101;
+constexpr std::uint64_t kLowSeven = 0x7f * kEachByte;
+
+// These three speak of eight slots as a word with the lowest bit of each byte set or clear.
+constexpr std::uint64_t nonzero_bytes(std::uint64_t word) {
+  return ((((word & kLowSeven) + kLowSeven) | word) >> 7) & kEachByte;
+}
+constexpr std::uint64_t spread(std::uint64_t eight_bits) {
+  return nonzero_bytes(eight_bits * kEachByte & 0x8040201008040201);
+}
+constexpr std::uint64_t gather(std::uint64_t bytes) { return bytes * 0x0102040810204080 >> 56; }
+static_assert(gather(spread(0xa7)) == 0xa7 && std::endian::native == std::endian::little);
+
+}  // namespace
+
+std::uint64_t Span::change(std::size_t group, std::uint64_t chosen, State from, State to) const {
+  const auto before = static_cast<std::uint64_t>(from);
+  const auto difference = before ^ static_cast<std::uint64_t>(to);
+  auto* words = reinterpret_cast<std::atomic<std::uint64_t>*>(states() + group * kWordBits);
+  std::uint64_t changed = 0;
+  for (std::size_t shift = 0; shift < kWordBits && chosen >> shift != 0; shift += 8, ++words) {
+    const std::uint64_t wanted = spread(chosen >> shift & 0xff);
+    std::uint64_t word = words->load(std::memory_order_relaxed);
+    std::uint64_t hits = 0;
+    do {
+      hits = wanted & ~nonzero_bytes(word ^ before * kEachByte);
+    } while (hits != 0 && !words->compare_exchange_weak(word, word ^ hits * difference));
+    changed |= gather(hits) << shift;
+  }
+  return changed;
+}
+
+void Span::change(Range slot_run, State from, State to) const {
+  for_each_word(slot_run,
+                [&](std::size_t group, std::uint64_t mask) { change(group, mask, from, to); });
+}
+
+Census Span::census() const {
+  const auto count = [&](State low, State high) {
+    return cpu::count_bytes_between(states(), groups() * kWordBits, static_cast<std::uint8_t>(low),
+                                    static_cast<std::uint8_t>(high));
+  };
+  Census census;
+  census.free = count(State::kFree, State::kReclaimed);
+  if (census.free == slots) return census;
+  if (const std::uint32_t dead = count(State::kLeaked, State::kParked); dead > 0) {
+    census.parked = std::min(dead, count(State::kParked, State::kParked));
+    census.leaked = dead - census.parked;
+  }
+  census.in_use = slots - std::min<std::uint32_t>(slots, census.free + census.dead());
+  return census;
+}
+
+}  // namespace gleaner::heap

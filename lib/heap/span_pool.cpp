@@ -1,0 +1,259 @@
+#include "lib/heap/span_pool.h"
+
+#include <array>
+#include <cstring>
+#include <new>
+#include <utility>
+
+#include "lib/base/intrusive_list.h"
+#include "lib/heap/hooks.h"
+#include "lib/heap/metadata.h"
+
+namespace gleaner::heap {
+namespace {
+
+using Phase = Span::Phase;
+
+struct alignas(64) Pool {
+  os::Mutex mutex;
+  Span* unused = nullptr;
+  // Oldest first, which gives each span time to gather free slots.
+  std::array<IntrusiveList<Span>, kLanes> listed;
+};
+
+constinit std::array<Pool, kClassCount> pools;
+alignas(64) constinit Relaxed<std::size_t> used_bytes;
+
+// A span is worth owning when an eighth of it is free. More wastes memory; fewer makes each refill
+// search and lock for less.
+std::uint32_t least_free(const Span& span) { return divide_up(span.slots, 8); }
+
+// Describes a span whose slots are all `state`. The class's lock is held.
+Span* describe(BinId bin, Range memory, State state, Phase phase) {
+  const SizeClass size_class = bin.size_class();
+  const std::size_t state_count = Span::state_count(size_class);
+  Pool& pool = pools[size_class];
+  Span* span = pool.unused;
+  if (span != nullptr) {
+    pool.unused = span->next;
+  } else {
+    void* place = metadata.allocate(sizeof(Span) + state_count);
+    if (place == nullptr) return nullptr;
+    span = new (place) Span;
+    span->size_class = size_class;
+    span->slots = kShapes[size_class].slots;
+  }
+  span->start = memory.start;
+  span->units = memory.size() / kUnitSize;
+  span->slot_size = size_class == kLargeClass ? memory.size() : kShapes[size_class].size;
+  span->bin = bin;
+  span->phase = phase;
+  span->countdown.set(INT32_MAX);
+  auto* states = reinterpret_cast<State*>(span->states());
+  std::memset(states, static_cast<int>(state), span->slots);
+  std::memset(states + span->slots, static_cast<int>(State::kAbsent), state_count - span->slots);
+  page_map.publish(*span, memory);
+  return span;
+}
+
+// Returns the span's start, or 0.
+//
+// Invariant [pointer-before-state]: a block's address is in a register or on the stack before its
+// state says that it is allocated, or a cycle could find it unreachable before malloc returns it.
+Address create(BinId bin, const PageHeap::Request& request, State state, Phase phase) {
+  const Range memory = page_heap.take(request);
+  if (memory.empty()) return 0;
+  Address start = pinned(memory.start);
+  {
+    const os::Held held(pools[bin.size_class()].mutex);
+    Span* span = describe(bin, memory, state, phase);
+    if (span == nullptr) {
+      start = 0;
+    } else if (is_live(state)) {
+      span->counted_bytes = memory.size();
+      used_bytes.add(memory.size());
+    }
+  }
+  if (start == 0) page_heap.give(memory);
+  return start;
+}
+
+}  // namespace
+
+std::size_t usage() { return used_bytes.get(); }
+
+std::size_t exact_usage() {
+  std::size_t bytes = 0;
+  for_each_span([&](LockedSpan& span) {
+    span.refile();
+    if (!span) return;
+    for (std::size_t group = 0; group < span->groups(); ++group) {
+      const std::uint64_t slots =
+          span->live_slots(group) | span->slots_that_are(group, State::kLeaked);
+      bytes += std::popcount(slots) * span->slot_size;
+    }
+  });
+  return bytes;
+}
+
+void report_growth(std::size_t bytes) {
+  if (usage() >= policy.attention.get()) hooks.grew(bytes);
+}
+
+LockedSpan::LockedSpan(Span& span) : mutex_(&pools[span.size_class].mutex) {
+  mutex_->lock();
+  if (span.phase != Phase::kUnused) span_ = &span;
+}
+
+LockedSpan::LockedSpan(Address address, Dormant dormant) {
+  for (MapEntry entry = page_map.at(address);;) {
+    const bool wake = entry.is_dormant() && dormant == Dormant::kRevive;
+    if (!entry.has_span() && !wake) return;
+    os::Mutex& mutex = pools[wake ? entry.dormant_class() : entry.bin().size_class()].mutex;
+    mutex.lock();
+    const MapEntry before = std::exchange(entry, page_map.at(address));
+    if (entry == before) {
+      mutex_ = &mutex;
+      span_ = wake ? revive(address, entry) : &entry.span();
+      return;
+    }
+    mutex.unlock();
+  }
+}
+
+LockedSpan::~LockedSpan() {
+  if (mutex_ != nullptr) mutex_->unlock();
+  if (!emptied_.empty()) page_heap.give(emptied_);
+}
+
+// Which slots were free is forgotten. They return as parked blocks that nobody will free.
+Span* LockedSpan::revive(Address address, MapEntry entry) {
+  const Range memory = entry.dormant_memory(address);
+  Span* span = describe(BinId(entry.dormant_class()), memory, State::kParked, Phase::kIdle);
+  if (span != nullptr) page_heap.set_active(memory, true);
+  return span;
+}
+
+void LockedSpan::unlist() {
+  if (span_->phase != Phase::kListed) return;
+  pools[span_->size_class].listed[span_->bin.lane()].remove(*span_);
+  span_->phase = Phase::kIdle;
+}
+
+void LockedSpan::count(std::size_t bytes) {
+  const std::size_t before = std::exchange(span_->counted_bytes, bytes);
+  if (bytes != before) used_bytes.add(bytes - before);
+}
+
+void LockedSpan::discard() {
+  unlist();
+  count(0);
+  span_->phase = Phase::kUnused;
+  span_->next = std::exchange(pools[span_->size_class].unused, span_);
+  span_ = nullptr;
+}
+
+void LockedSpan::refile() {
+  Span& span = *span_;
+  if (span.phase == Phase::kOwned || span.phase == Phase::kClaimed) {
+    span.countdown.set(INT32_MAX);
+    return;
+  }
+  // A free that the census misses finds zero here, and waits for the lock to ask for another.
+  span.countdown.exchange(0);
+  const Census census = span.census();
+  if (census.free == span.slots) {
+    emptied_ = span.memory();
+    page_map.erase(emptied_);
+    return discard();
+  }
+  count((census.in_use + census.leaked) * span.slot_size);
+
+  const bool draining = is_draining(span, census);
+  if (draining || census.free < least_free(span)) {
+    unlist();
+  } else if (span.phase != Phase::kListed) {
+    span.phase = Phase::kListed;
+    pools[span.size_class].listed[span.bin.lane()].push_back(span);
+  }
+  const bool waits_for_room = span.phase == Phase::kIdle && !draining;
+  span.countdown.set(
+      static_cast<std::int32_t>(waits_for_room ? least_free(span) - census.free : census.in_use));
+}
+
+void LockedSpan::let_go() {
+  span_->phase = Phase::kIdle;
+  refile();
+}
+
+bool LockedSpan::claim() {
+  if (span_->phase == Phase::kOwned) return false;
+  unlist();
+  span_->phase = Phase::kClaimed;
+  return true;
+}
+
+void LockedSpan::make_dormant() {
+  const Range memory = span_->memory();
+  page_map.fill(memory, memory.start,
+                [&](std::size_t unit) { return MapEntry::dormant(*span_, unit); });
+  page_heap.set_active(memory, false);
+  discard();
+}
+
+void LockedSpan::resize(std::size_t units) {
+  const Range before = span_->memory();
+  span_->units = units;
+  span_->slot_size = units * kUnitSize;
+  const Range after = span_->memory();
+  page_map.publish(*span_, {before.end, after.end});
+  page_map.erase({after.end, before.end});
+  count(span_->slot_size);
+}
+
+OwnedSpan own_span(BinId bin, Density density, bool zeroed) {
+  Pool& pool = pools[bin.size_class()];
+  {
+    const os::Held held(pool.mutex);
+    IntrusiveList<Span>& listed = pool.listed[bin.lane()];
+    if (Span* span = listed.front(); span != nullptr) {
+      listed.remove(*span);
+      span->phase = Phase::kOwned;
+      span->countdown.set(INT32_MAX);
+      return {.span = span};
+    }
+  }
+  const PageHeap::Request request{
+      .units = kShapes[bin.size_class()].units, .density = density, .zeroed = zeroed};
+  const Address start = create(bin, request, State::kFree, Phase::kOwned);
+  if (start == 0) return {};
+  return {.span = &page_map.at(start).span(), .is_zeros = zeroed};
+}
+
+Address create_large_block(const PageHeap::Request& request) {
+  return create(BinId(kLargeClass), request, State::kNew, Phase::kIdle);
+}
+
+void for_each_span(FunctionRef<void(LockedSpan&)> visit) {
+  Address next = 0;
+  page_heap.for_each_active_run([&](Range run) {
+    for (next = std::max(next, run.start); next < run.end;) {
+      LockedSpan span(next);
+      const bool starts_here = span && span->start == next;
+      next = span ? span->memory().end : next + kUnitSize;
+      if (starts_here) visit(span);
+    }
+  });
+}
+
+void lock_pools() {
+  for (Pool& pool : pools) pool.mutex.lock();
+  page_heap.mutex().lock();
+}
+
+void unlock_pools() {
+  page_heap.mutex().unlock();
+  for (Pool& pool : pools) pool.mutex.unlock();
+}
+
+}  // namespace gleaner::heap

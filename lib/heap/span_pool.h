@@ -1,0 +1,74 @@
+// The spans of each class that no thread owns: creating them, deciding which have room, and
+// returning the empty ones to the page heap. There is one lock for each class.
+#pragma once
+
+#include <optional>
+
+#include "lib/heap/page_heap.h"
+#include "lib/heap/page_map.h"
+
+namespace gleaner::heap {
+
+// Bytes in allocated slots that are not parked, as of each span's last census.
+std::size_t usage();
+
+// The same, from a fresh census of every span.
+std::size_t exact_usage();
+
+// Calls the growth hook if it is due. No lock may be held.
+void report_growth(std::size_t bytes);
+
+// A span with its class's lock held. If it is left empty, it is released with the lock.
+class [[nodiscard]] LockedSpan {
+ public:
+  // The span may have been recycled: see [type-stable-spans].
+  explicit LockedSpan(Span& span);
+  // The span that holds `address`, if any. A dormant one is revived only on request.
+  enum class Dormant : bool { kSkip, kRevive };
+  explicit LockedSpan(Address address, Dormant dormant = Dormant::kSkip);
+  LockedSpan(const LockedSpan&) = delete;
+  ~LockedSpan();
+
+  explicit operator bool() const { return span_ != nullptr; }
+  Span& operator*() const { return *span_; }
+  Span* operator->() const { return span_; }
+
+  // Takes a census and puts the span where it now belongs, unless it is owned or claimed.
+  void refile();
+  // The same, ending its ownership or claim.
+  void let_go();
+  // Keeps the span from being allocated from. Fails if a thread owns it.
+  bool claim();
+  // For a claimed span whose pages are all parked.
+  void make_dormant();
+  // For a large block. `units` may be more or fewer; the caller takes or gives the difference.
+  void resize(std::size_t units);
+
+ private:
+  static Span* revive(Address address, MapEntry entry);
+  void unlist();
+  void count(std::size_t bytes);
+  void discard();
+
+  os::Mutex* mutex_ = nullptr;
+  Span* span_ = nullptr;
+  Range emptied_;
+};
+
+struct OwnedSpan {
+  Span* span = nullptr;  // Null if memory is exhausted.
+  bool is_zeros = false;
+};
+OwnedSpan own_span(BinId bin, Density density, bool zeroed);
+
+// Returns the block's address, or 0.
+Address create_large_block(const PageHeap::Request& request);
+
+// Visits each span that is not dormant, locked, in address order.
+void for_each_span(FunctionRef<void(LockedSpan&)> visit);
+
+// Around fork.
+void lock_pools();
+void unlock_pools();
+
+}  // namespace gleaner::heap

@@ -1,0 +1,187 @@
+#include "lib/heap/thread_heap.h"
+
+#include <pthread.h>
+
+#include <optional>
+#include <utility>
+
+#include "lib/heap/hooks.h"
+#include "lib/heap/metadata.h"
+#include "lib/heap/span_pool.h"
+
+namespace gleaner::heap {
+
+constinit ThreadHeap no_heap{};
+
+namespace {
+
+// A heap smaller than this gets no huge pages: the first would add 2 MiB to a small program.
+constexpr std::size_t kLeastUsageForHugePages = 4 * kMiB;
+
+constinit os::Mutex idle_mutex;
+constinit ThreadHeap* idle_heaps = nullptr;
+constinit std::atomic<ThreadHeap*> all_heaps{nullptr};
+constinit std::optional<pthread_key_t> exit_key;
+constinit thread_local bool exiting = false;
+
+void flush(ThreadHeap& heap) {
+  for (std::uint32_t lane = 0; lane < (heap.uses_lanes ? kLanes : 1); ++lane) {
+    for (SizeClass size_class = 1; size_class <= kLastSmallClass; ++size_class) {
+      heap[BinId(size_class, lane)].flush();
+    }
+  }
+}
+
+void detach(void* = nullptr) {
+  exiting = true;
+  ThreadHeap* heap = std::exchange(this_thread, &no_heap);
+  if (heap == &no_heap) return;
+  flush(*heap);
+  heap->stack_hint.set(0);
+  const os::Held held(idle_mutex);
+  heap->next_idle = std::exchange(idle_heaps, heap);
+}
+
+bool attach() {
+  {
+    const os::Held held(idle_mutex);
+    ThreadHeap* heap = idle_heaps;
+    if (heap != nullptr) {
+      idle_heaps = heap->next_idle;
+    } else {
+      heap = static_cast<ThreadHeap*>(metadata.allocate(sizeof(ThreadHeap)));
+      if (heap == nullptr) return false;
+      heap->next_of_all = all_heaps;
+      all_heaps = heap;
+    }
+    this_thread = heap;
+    if (pthread_key_t key = 0; !exit_key && pthread_key_create(&key, detach) == 0) exit_key = key;
+  }
+  // This may allocate, from the heap that is now in place.
+  if (exit_key && !exiting) pthread_setspecific(*exit_key, this_thread);
+  return true;
+}
+
+std::uint32_t lane_for(Address site, std::uint8_t salt) {
+  const std::uint64_t hash = (site ^ site >> 23 ^ salt) * (0x9e3779b97f4a7c15 + salt * 0x2468acULL);
+  return 1 + ((hash >> 32) * (kLanes - 1) >> 32);
+}
+
+void* allocate_from(ThreadHeap& heap, SizeClass size_class, Address site) {
+  BinId id(size_class);
+  if (const std::uint8_t salt = policy.classes[size_class].lane_salt.get(); salt != 0) {
+    // Lane 0 stays empty, which sends every allocation of the class here.
+    heap[id].close();
+    heap.uses_lanes = true;
+    id = BinId(size_class, lane_for(site, salt));
+  }
+  Bin& bin = heap[id];
+  if (bin.has_recent()) return bin.take_recent();
+  if (!bin.has_window()) {
+    heap.stack_hint.set(cpu::stack_pointer());
+    if (!bin.refill(id)) return nullptr;
+  }
+  return bin.take_from_window();
+}
+
+}  // namespace
+
+bool Bin::open_window(std::size_t first_group) {
+  for (std::size_t group = first_group; group < span_->groups(); ++group) {
+    const std::uint64_t free = span_->free_slots(group);
+    if (free == 0) continue;
+    // The freeing thread's last use of each block comes before ours.
+    std::atomic_thread_fence(std::memory_order_acquire);
+    window_ = free;
+    window_start_ = span_->start + group * kWordBits * size_;
+    window_states_ = span_->states() + group * kWordBits;
+    if (scrubbed_size_ != 0 && !span_is_zeros_) {
+      for_each_run(free, 0, [&](Range run) {
+        std::memset(pointer_to(window_start_ + run.start * size_), 0, run.size() * size_);
+      });
+    }
+    return true;
+  }
+  return false;
+}
+
+// Keeping a span that has room again spares the lock.
+bool Bin::worth_another_pass() const {
+  const Census census = span_->census();
+  return census.free * 4 >= span_->slots && !is_draining(*span_, census);
+}
+
+void Bin::make_stack(SizeClass size_class) {
+  // A deeper stack absorbs longer bursts of frees, and holds more memory back from other threads.
+  const std::size_t depth = std::clamp<std::size_t>(64 * kKiB / kShapes[size_class].size, 2, 128);
+  if (bottom_ == nullptr) {
+    top_ = bottom_ = static_cast<Recent*>(metadata.allocate(depth * sizeof(Recent)));
+  }
+  if (bottom_ != nullptr) limit_ = bottom_ + depth;
+}
+
+bool Bin::refill(BinId id) {
+  const SizeClass size_class = id.size_class();
+  size_ = kShapes[size_class].size;
+  scrubbed_size_ = policy.classes[size_class].scrub.get() ? size_ : 0;
+  Density density = Density::kSparse;
+  if (span_ == nullptr) {
+    make_stack(size_class);
+  } else {
+    if (open_window((window_states_ - span_->states()) / kWordBits + 1)) return true;
+    span_is_zeros_ = false;
+    if (worth_another_pass() && open_window(0)) return true;
+    const std::size_t bytes = span_->memory().size();
+    LockedSpan(*std::exchange(span_, nullptr)).let_go();
+    report_growth(bytes);
+    // This thread has filled one span of the class, so it will likely fill the next.
+    if (size_ <= kMaxTinySize && usage() >= kLeastUsageForHugePages) density = Density::kDense;
+  }
+  const OwnedSpan owned = own_span(id, density, scrubbed_size_ != 0);
+  if (owned.span == nullptr) return false;
+  span_ = owned.span;
+  span_is_zeros_ = owned.is_zeros;
+  hooks.before_writing(span_->memory());
+  return open_window(0);
+}
+
+void Bin::flush() {
+  while (has_recent()) {
+    const Recent recent = *--top_;
+    free_to_span(recent.block, page_map.at(recent.block).span(), *recent.state);
+  }
+  if (span_ == nullptr) return;
+  window_ = 0;
+  LockedSpan(*std::exchange(span_, nullptr)).let_go();
+}
+
+void Bin::close() {
+  if (limit_ == bottom_ && span_ == nullptr) return;
+  flush();
+  limit_ = bottom_;
+}
+
+void* refill_and_allocate(SizeClass size_class, Address site) {
+  if (this_thread != &no_heap) [[likely]]
+    return allocate_from(*this_thread, size_class, site);
+  if (!attach()) return nullptr;
+  // Short-lived threads may each leak less than a span, and never report growth themselves.
+  report_growth(0);
+  void* block = allocate_from(*this_thread, size_class, site);
+  // The key's destructor has run, and may not run again.
+  if (exiting) detach();
+  return block;
+}
+
+void flush_this_thread() { flush(*this_thread); }
+
+void span_needs_attention(Span& span) {
+  if (LockedSpan locked(span); locked) locked.refile();
+  page_heap.release_excess();
+}
+
+const ThreadHeap* first_of_all_heaps() { return all_heaps; }
+
+os::Mutex& idle_heaps_mutex() { return idle_mutex; }
+
+}  // namespace gleaner::heap

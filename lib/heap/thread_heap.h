@@ -1,0 +1,117 @@
+// What one thread allocates from without a lock: for each bin, a stack of its recent frees and a
+// window of 64 slots onto a span that it owns. Only that thread touches it.
+#pragma once
+
+#include <array>
+#include <cstring>
+
+#include "lib/heap/span.h"
+
+namespace gleaner::heap {
+
+// All zeros is a bin with nothing to give and no room to take.
+class alignas(64) Bin {
+ public:
+  [[nodiscard]] bool has_recent() const { return top_ != bottom_; }
+  [[nodiscard]] bool has_window() const { return window_ != 0; }
+  [[nodiscard]] bool has_room() const { return top_ != limit_; }
+
+  // Both keep [pointer-before-state].
+  [[gnu::always_inline]] void* take_recent() {
+    const Recent recent = *--top_;
+    const Address block = pinned(recent.block);
+    recent.state->set(State::kNew);
+    if (scrubbed_size_ != 0) [[unlikely]]
+      return scrubbed(block);
+    return pointer_to(block);
+  }
+  [[gnu::always_inline]] void* take_from_window() {
+    const std::size_t slot = std::countr_zero(window_);
+    window_ &= window_ - 1;
+    const Address block = pinned(window_start_ + slot * size_);
+    window_states_[slot].set(State::kNew);
+    return pointer_to(block);
+  }
+
+  [[gnu::always_inline]] void remember(Address block, SlotState& state) {
+    state.set(State::kCached);
+    *top_++ = {block, &state};
+  }
+
+  // Opens the next window that has a free slot. False if memory is exhausted.
+  bool refill(BinId id);
+
+  // Gives back its recent frees and its span.
+  void flush();
+  // The same, and it takes no more frees until it is refilled.
+  void close();
+
+ private:
+  struct Recent {
+    Address block;
+    SlotState* state;
+  };
+
+  [[gnu::noinline]] void* scrubbed(Address block) const {
+    return std::memset(pointer_to(block), 0, scrubbed_size_);
+  }
+  bool open_window(std::size_t first_group);
+  bool worth_another_pass() const;
+  void make_stack(SizeClass size_class);
+
+  Recent* top_;
+  Recent* bottom_;
+  Recent* limit_;
+  std::uint64_t window_;
+  Address window_start_;
+  SlotState* window_states_;
+  std::uint32_t size_ : 31;
+  std::uint32_t span_is_zeros_ : 1;
+  std::uint32_t scrubbed_size_;
+  Span* span_;
+};
+static_assert(sizeof(Bin) == 64);
+
+struct ThreadHeap {
+  std::array<Bin, BinId::kCount> bins;
+  ThreadHeap* next_idle;
+  ThreadHeap* next_of_all;
+  // Where the thread's stack last was. Below it lie dead frames, most likely.
+  Relaxed<Address> stack_hint;
+  bool uses_lanes;
+
+  Bin& operator[](BinId id) { return bins[id.index()]; }
+};
+
+// A thread points at this until its first allocation, and again once it is exiting.
+extern constinit ThreadHeap no_heap;
+inline constinit thread_local ThreadHeap* this_thread = &no_heap;
+
+// `site` stands for the caller's place in the program. Returns null if memory is exhausted.
+void* refill_and_allocate(SizeClass size_class, Address site);
+
+// Gives back all that this thread holds. It may go on allocating.
+void flush_this_thread();
+
+// Frees a slot of a span that may be anyone's.
+//
+// Invariant [pointer-until-state]: the block's address stays in a register until its state has
+// changed. Otherwise a stop here could let the sweep free the slot, and this store free it again
+// after it has found a new owner.
+void span_needs_attention(Span& span);
+[[gnu::always_inline]] inline void free_to_span(Address block, Span& span, SlotState& state) {
+  std::atomic_signal_fence(std::memory_order_release);
+  state.set(State::kFree);
+  pinned(block);
+  const std::int32_t countdown = span.countdown.get() - 1;
+  span.countdown.set(countdown);
+  if (countdown <= 0) [[unlikely]]
+    span_needs_attention(span);
+}
+
+// Every heap ever made, for reading its hint.
+const ThreadHeap* first_of_all_heaps();
+
+os::Mutex& idle_heaps_mutex();
+
+}  // namespace gleaner::heap

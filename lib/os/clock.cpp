@@ -1,0 +1,33 @@
+#include "lib/os/clock.h"
+
+#include <sys/auxv.h>
+
+#include "lib/os/elf_image.h"
+
+namespace gleaner::os {
+namespace {
+
+using ReadClock = int (*)(clockid_t, timespec*);
+
+constinit ReadClock read_clock = [](clockid_t clock, timespec* time) {
+  return static_cast<int>(call(SYS_clock_gettime, clock, time));
+};
+
+}  // namespace
+
+Nanos now(clockid_t clock) {
+  timespec time{};
+  read_clock(clock, &time);
+  return time.tv_sec * kSecond + time.tv_nsec;
+}
+
+void find_fast_clock() {
+  const Address header = getauxval(AT_SYSINFO_EHDR);
+  if (header == 0) return;
+  const ElfImage vdso(header);
+  if (const Elf64_Sym* symbol = vdso.default_definition("__vdso_clock_gettime")) {
+    read_clock = reinterpret_cast<ReadClock>(vdso.bias() + symbol->st_value);
+  }
+}
+
+}  // namespace gleaner::os

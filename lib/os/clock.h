@@ -1,0 +1,27 @@
+// Time, in nanoseconds.
+#pragma once
+
+#include <ctime>
+
+#include "lib/base/units.h"
+#include "lib/os/system_call.h"
+
+namespace gleaner::os {
+
+constexpr Nanos to_nanos(timespec time) {
+  return time.tv_sec >= kForever / kSecond / 2 ? kForever / 2
+                                               : time.tv_sec * kSecond + time.tv_nsec;
+}
+constexpr timespec to_timespec(Nanos time) { return {time / kSecond, time % kSecond}; }
+
+// Not through libc, where another preload may be faking the time. The kernel's own fast function
+// is used once find_fast_clock() has run.
+Nanos now(clockid_t clock = CLOCK_MONOTONIC);
+void find_fast_clock();
+
+inline void sleep_for(Nanos time) {
+  const timespec span = to_timespec(time);
+  call(SYS_nanosleep, &span, nullptr);
+}
+
+}  // namespace gleaner::os

@@ -1,0 +1,77 @@
+// Sleeping on a word, and the lock built on it.
+#pragma once
+
+#include <linux/futex.h>
+
+#include <atomic>
+#include <climits>
+#include <cstdint>
+
+#include "lib/os/clock.h"
+
+namespace gleaner::os {
+
+using Futex = std::atomic<std::uint32_t>;
+
+// May return early for no reason.
+inline void wait_while(Futex& word, std::uint32_t value, Nanos limit = kForever) {
+  const timespec span = to_timespec(std::max<Nanos>(limit, 0));
+  call(SYS_futex, &word, FUTEX_WAIT_PRIVATE, value, limit == kForever ? nullptr : &span);
+}
+
+inline void wake(Futex& word, int sleepers = INT_MAX) {
+  call(SYS_futex, &word, FUTEX_WAKE_PRIVATE, sleepers);
+}
+
+// Wakes those who read the word before, and makes those about to sleep on it return at once.
+inline void advance(Futex& word) {
+  ++word;
+  wake(word);
+}
+
+class Mutex {
+ public:
+  void lock() {
+    if (!try_lock()) [[unlikely]]
+      wait_for_lock();
+  }
+  bool try_lock() {
+    std::uint32_t expected = kUnlocked;
+    return state_.compare_exchange_strong(expected, kLocked, std::memory_order_acquire);
+  }
+  void unlock() {
+    if (state_.exchange(kUnlocked, std::memory_order_release) == kContended) wake(state_, 1);
+  }
+  // For the child of a fork, where the holder no longer exists.
+  void reset() { state_ = kUnlocked; }
+
+ private:
+  enum : std::uint32_t { kUnlocked, kLocked, kContended };
+
+  [[gnu::noinline]] void wait_for_lock() {
+    // About as long as the heap's locks are held, and far less than sleeping costs.
+    constexpr int kSpins = 100;
+    for (int spin = 0; spin < kSpins; ++spin) {
+      cpu::spin_hint();
+      if (state_.load(std::memory_order_relaxed) == kUnlocked && try_lock()) return;
+    }
+    while (state_.exchange(kContended, std::memory_order_acquire) != kUnlocked) {
+      wait_while(state_, kContended);
+    }
+  }
+
+  Futex state_{kUnlocked};
+};
+
+// Holds a lock for a scope. A function that needs the lock held takes one as a parameter.
+class [[nodiscard]] Held {
+ public:
+  explicit Held(Mutex& mutex) : mutex_(mutex) { mutex_.lock(); }
+  Held(const Held&) = delete;
+  ~Held() { mutex_.unlock(); }
+
+ private:
+  Mutex& mutex_;
+};
+
+}  // namespace gleaner::os

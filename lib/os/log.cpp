@@ -1,0 +1,171 @@
+#include "lib/os/log.h"
+
+#include <sys/stat.h>
+
+#include "lib/os/file.h"
+#include "lib/os/signals.h"
+#include "lib/os/thread.h"
+
+namespace gleaner::os {
+namespace {
+
+constexpr File kStandardError{2};
+constexpr int kAppend = O_WRONLY | O_APPEND | O_CREAT | O_NONBLOCK;
+
+constinit Text path_pattern;
+constinit struct stat first_standard_error {};
+
+struct Relay {
+  enum : std::uint32_t { kEmpty, kFull, kClosing };
+  File log_file;  // In the collector's table, and kept: the program may lose the right to open it.
+  BareThread thread;
+  Futex state{kEmpty};
+  Text line;
+  std::atomic<long (*)()> work{nullptr};  // Instead of the line.
+  long result = 0;
+};
+constinit Relay relay;
+constinit thread_local bool is_collector = false;
+
+Text log_path() {
+  Text path;
+  std::string_view rest = path_pattern.view();
+  for (; !rest.empty(); rest.remove_prefix(1)) {
+    if (rest.starts_with("%p")) {
+      path << static_cast<std::uint64_t>(process_id());
+      rest.remove_prefix(1);
+    } else {
+      path << rest.front();
+    }
+  }
+  return path;
+}
+
+// A daemon may have closed descriptor 2, and the number may now be a client's socket or a data
+// file. Besides the original, only a file opened for appending is taken for a log.
+bool standard_error_is_a_log() {
+  struct stat now {};
+  if (call(SYS_fstat, kStandardError.number(), &now) != 0) return false;
+  if (now.st_dev == first_standard_error.st_dev && now.st_ino == first_standard_error.st_ino) {
+    return true;
+  }
+  return S_ISREG(now.st_mode) &&
+         (call(SYS_fcntl, kStandardError.number(), F_GETFL) & O_APPEND) != 0;
+}
+
+// A closed pipe or a file size limit answers a write with a signal, which is not the program's.
+void write_quietly(File file, std::string_view text) {
+  const SignalSet answers = signal_bit(SIGPIPE) | signal_bit(SIGXFSZ);
+  const SignalSet before = change_mask(SIG_BLOCK, answers);
+  SignalSet pending = 0;
+  call(SYS_rt_sigpending, &pending, sizeof pending);
+  if (file.write_all(text) != 0) {
+    const SignalSet ours = answers & ~pending;
+    const timespec no_wait{};
+    call(SYS_rt_sigtimedwait, &ours, nullptr, &no_wait, sizeof ours);
+  }
+  change_mask(SIG_UNBLOCK, answers & ~before);
+}
+
+void write_to_standard_error(const Text& line) {
+  if (standard_error_is_a_log()) write_quietly(kStandardError, line.view());
+}
+
+void run_relay() {
+  name_this_thread("gleaner-log");
+  for (std::uint32_t state = 0; (state = relay.state) != Relay::kClosing;) {
+    if (state == Relay::kEmpty) {
+      wait_while(relay.state, state);
+      continue;
+    }
+    if (const auto work = relay.work.exchange(nullptr); work != nullptr) {
+      relay.result = work();
+    } else {
+      write_to_standard_error(relay.line);
+    }
+    relay.state = Relay::kEmpty;
+    wake(relay.state);
+  }
+}
+
+// Bounded, so that a reader who has stopped reading costs lines and not cycles.
+bool relay_drains() {
+  const Nanos deadline = now() + 100 * kMillisecond;
+  while (relay.state == Relay::kFull && now() < deadline) {
+    wait_while(relay.state, Relay::kFull, deadline - now());
+  }
+  return relay.state == Relay::kEmpty;
+}
+
+void log_from_collector(const Text& line) {
+  if (relay.log_file.is_open()) {
+    write_quietly(relay.log_file, line.view());
+  } else if (relay.thread.id() != 0 && relay.state == Relay::kEmpty) {
+    relay.line = line;
+    relay.state = Relay::kFull;
+    wake(relay.state);
+    relay_drains();
+  }
+}
+
+}  // namespace
+
+void set_log_destination(std::string_view path) {
+  call(SYS_fstat, kStandardError.number(), &first_standard_error);
+  if (path.empty() || path == "/dev/stderr") return;
+  path_pattern = absolute_path(path);
+  const OpenFile file(log_path().c_str(), kAppend);
+  if (file.is_open()) return;
+  path_pattern = {};
+  warn(Text() << "GLEANER_LOG: cannot write to " << Untrusted{path} << " ("
+              << describe_error(file.number()).view() << "); using standard error");
+}
+
+void log_line(const Text& line) {
+  Text whole;
+  whole << std::string_view(line.c_str(), std::min(line.view().size(), Text::kCapacity - 1))
+        << '\n';
+  if (is_collector) return log_from_collector(whole);
+  if (!path_pattern.empty()) {
+    const OpenFile file(log_path().c_str(), kAppend);
+    if (file.is_open()) return write_quietly(file, whole.view());
+  }
+  write_to_standard_error(whole);
+}
+
+void warn(const Text& message) { log_line(Text() << "gleaner: " << message.view()); }
+
+void start_log_relay() {
+  if (relay.thread.id() != 0) return;  // The last one is still stuck in a write.
+  relay.work = nullptr;
+  relay.state = Relay::kEmpty;
+  relay.thread.start(run_relay);
+}
+
+void stop_log_relay() {
+  if (!relay_drains()) return;
+  relay.state = Relay::kClosing;
+  wake(relay.state);
+  relay.thread.join();
+}
+
+long call_on_log_relay(long (*work)()) {
+  if (relay.thread.id() == 0) return 0;
+  if (!relay_drains()) return -EBUSY;
+  relay.work = work;
+  relay.state = Relay::kFull;
+  wake(relay.state);
+  while (relay.state == Relay::kFull) wait_while(relay.state, Relay::kFull);
+  return relay.result;
+}
+
+int log_relay_thread() { return relay.thread.id(); }
+
+void forget_log_relay() { relay.thread.forget(); }
+
+void log_through_relay() {
+  is_collector = true;
+  relay.log_file = path_pattern.empty() ? File() : File::open(log_path().c_str(), kAppend);
+}
+
+}  // namespace gleaner::os

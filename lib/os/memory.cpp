@@ -1,0 +1,90 @@
+#include "lib/os/memory.h"
+
+#include <cstring>
+
+namespace gleaner::os {
+namespace {
+
+constexpr std::size_t kZoneBytes = 512 * kGiB;
+constexpr int kReadWrite = PROT_READ | PROT_WRITE;
+// Neighbours merge, and fork refuses one charged mapping that is larger than the machine.
+constexpr int kZeros = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
+
+constinit std::atomic<Address> chosen_heap_start{0};
+constinit std::atomic<std::size_t> zone_claimed{0};
+
+// The scan looks for a pointer's fifth and sixth bytes, so they should be rare in other data: here
+// a UTF-8 lead byte followed by a letter, which no valid text holds, and no small number or common
+// float. The range lies above V8's random hints and below the kernel's choices. The rest is as
+// random as the places where the kernel put this library and the stack.
+Address choose_heap_start() {
+  constexpr Address kLowest = 0x4cc2'0000'0000;
+  const Address seed = address_of(&zone_claimed) ^ cpu::stack_pointer() << 20;
+  const Address random = (seed ^ seed >> 29) * 0x9e3779b97f4a7c15;
+  return kLowest + (random >> 61) % 7 * (Address{1} << 40) + (random >> 40) % 16384 * (4 * kMiB);
+}
+
+// The first caller's value stands.
+Address settle(std::atomic<Address>& place, Address (*choose)(std::size_t), std::size_t argument) {
+  Address known = place.load();
+  if (known != 0) return known;
+  const Address mine = choose(argument);
+  return place.compare_exchange_strong(known, mine) ? mine : known;
+}
+
+}  // namespace
+
+Address heap_start() {
+  return settle(
+      chosen_heap_start, [](std::size_t) { return choose_heap_start(); }, 0);
+}
+
+Range metadata_zone() { return {heap_start() - kZoneBytes, heap_start()}; }
+
+Address claim_addresses(std::size_t bytes) {
+  // The gap turns an overrun into a fault. Small steps let neighbours share page tables.
+  return metadata_zone().start + zone_claimed.fetch_add(align_up(bytes, kPageSize) + kPageSize);
+}
+
+bool would_grant(std::size_t bytes) {
+  const long trial = call(SYS_mmap, 0, bytes, kReadWrite, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  return !failed(trial) && call(SYS_munmap, trial, bytes) == 0;
+}
+
+long map_new(Range range) {
+  const long result =
+      call(SYS_mmap, range.start, range.size(), kReadWrite, kZeros | MAP_FIXED_NOREPLACE, -1, 0);
+  if (failed(result)) return result;
+  if (static_cast<Address>(result) == range.start) return 0;
+  call(SYS_munmap, result, range.size());  // Before Linux 4.17 the address is only a hint.
+  return -EEXIST;
+}
+
+bool map_over(Range range) {
+  return !failed(call(SYS_mmap, range.start, range.size(), kReadWrite, kZeros | MAP_FIXED, -1, 0));
+}
+
+// Takes no lock, since a stopped thread or a fork may catch another grower at any point. The sizes
+// form a fixed series, so that a step that is already mapped was mapped whole, by one of us.
+bool Region::grow(std::size_t bytes) {
+  constexpr std::size_t kLeastStep = 256 * kKiB;
+  const std::size_t most = align_up(most_bytes_, kPageSize);
+  if (bytes > most) return false;
+  const Address start = settle(start_, claim_addresses, most);
+  for (std::size_t size = size_; size < bytes; size = size_) {
+    const std::size_t next = std::min(most, size + align_up(size / 4 + 1, kLeastStep));
+    const long result = map_new({start + size, start + next});
+    if (result != 0 && result != -EEXIST) return false;
+    size_.compare_exchange_strong(size, next);
+  }
+  return true;
+}
+
+void Region::wipe(std::size_t from_byte) {
+  const Range range{start() + from_byte, start() + size()};
+  if (range.empty()) return;
+  // Locked memory cannot be given back.
+  if (!advise(range, MADV_DONTNEED)) std::memset(pointer_to(range.start), 0, range.size());
+}
+
+}  // namespace gleaner::os

@@ -1,0 +1,25 @@
+// Asks the kernel which pages of a range are in use, or have been written.
+#pragma once
+
+#include "lib/base/address.h"
+#include "lib/os/file.h"
+
+namespace gleaner::os {
+
+using VisitRange = FunctionRef<void(Range)>;
+
+// Each visits runs of whole pages, in order. `pagemap` is /proc/self/pagemap.
+
+// Pages in memory or in swap. With `own_only`, not those that are merely a view of a file.
+[[nodiscard]] bool for_each_touched(File pagemap, Range memory, bool own_only, VisitRange visit);
+
+// Pages in memory or in the page cache. It needs no /proc, and knows nothing of swap.
+[[nodiscard]] bool for_each_cached(Range memory, VisitRange visit);
+
+// Pages written since they were last protected, in memory registered for asynchronous
+// write-protection. Returns 0 or a negated error: EPERM if part of it is not registered.
+[[nodiscard]] long for_each_written(File pagemap, Range memory, bool protect, VisitRange visit);
+
+bool swap_is_in_use();
+
+}  // namespace gleaner::os

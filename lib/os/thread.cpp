@@ -1,0 +1,60 @@
+#include "lib/os/thread.h"
+
+#include <linux/close_range.h>
+#include <sys/prctl.h>
+
+#include "lib/os/file.h"
+#include "lib/os/memory.h"
+#include "lib/os/signals.h"
+
+namespace gleaner::os {
+
+long BareThread::start(void (*run)()) {
+  constexpr std::size_t kStackBytes = 256 * kKiB;
+  // Room for the thread-local variables of every library loaded before this one. Only pages that
+  // are touched cost memory.
+  constexpr std::size_t kLocalBytes = 256 * kKiB;
+  constexpr std::size_t kBytes = kStackBytes + kLocalBytes + kPageSize;
+  if (memory_ == 0) memory_ = claim_addresses(kBytes);
+  const long mapped = map_new(Range::sized(memory_, kBytes));
+  if (mapped != 0 && mapped != -EEXIST) return mapped;
+  // Its thread-local variables start as zeros, even if a fork cut the last such thread off.
+  const Range memory = Range::sized(memory_, kBytes);
+  if (mapped == -EEXIST && !map_over(memory)) return -ENOMEM;
+  const Address block = memory_ + kStackBytes + kLocalBytes;
+  cpu::prepare_thread_block(block);
+
+  const SignalsBlocked inherited;
+  const long result = cpu::gleaner_clone(
+      kCloneFlags, memory_ + kStackBytes, &id_, block,
+      [](void* function) { reinterpret_cast<void (*)()>(function)(); },
+      reinterpret_cast<void*>(run));
+  if (result < 0) return result;
+  last_id_ = static_cast<int>(result);
+  return 0;
+}
+
+void BareThread::join() {
+  // The kernel's wake-up at exit is of the shared kind, and comes before the thread is unlisted.
+  for (std::uint32_t id = 0; (id = id_) != 0;) call(SYS_futex, &id_, FUTEX_WAIT, id, nullptr);
+  constexpr int kMostPolls =
+      1000;  // A tracer may keep a dead thread listed for as long as it likes.
+  for (int poll = 0; last_id_ != 0 && poll < kMostPolls; ++poll) {
+    if (call(SYS_tgkill, process_id(), last_id_, 0) != 0) break;
+    sleep_for(20 * kMicrosecond);
+  }
+  last_id_ = 0;
+}
+
+bool leave_shared_descriptors() {
+  if (call(SYS_close_range, 0, ~0U, CLOSE_RANGE_UNSHARE) == 0) return true;
+  if (call(SYS_unshare, CLONE_FILES) != 0) return false;
+  const OpenFile listing("/proc/thread-self/fd");
+  return listing.for_each_number([&](int descriptor) {
+    if (descriptor != listing.number()) File(descriptor).close();
+  });
+}
+
+void name_this_thread(const char* name) { call(SYS_prctl, PR_SET_NAME, name); }
+
+}  // namespace gleaner::os

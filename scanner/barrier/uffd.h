@@ -1,0 +1,12 @@
+// The `uffd` barrier: the kernel notes each first write to a page by itself, its own included.
+#pragma once
+
+namespace gleaner::barrier {
+
+// Proves, once for each collector, that a write to a protected page is seen.
+bool uffd_works();
+
+void forget_uffd();
+void forbid_uffd();
+
+}  // namespace gleaner::barrier

@@ -1,0 +1,46 @@
+// The collector's thread: when it starts, when it runs a cycle, and when it steps aside.
+// Any thread may call these.
+#pragma once
+
+#include <array>
+
+#include "lib/config/config.h"
+
+namespace gleaner::scanner {
+
+// Once, at start-up. `config` must last. No thread is started until the heap has grown.
+void configure(const Config& config);
+
+// For the heap's growth hook.
+void heap_grew(std::size_t bytes);
+
+// Runs a whole cycle that begins after the call, and waits for it.
+void collect();
+
+void start_collector();
+
+// Starts the thread and waits until it has opened what it needs, while that is still possible.
+void open_collector_files();
+
+// The calling thread has changed its user, groups or capabilities, and ours must do the same.
+// They keep what they have open, which they may no longer be allowed to open.
+void repeat_on_collector(long number, const std::array<long, 5>& arguments);
+
+// Our threads are gone while one of these exists, and then start afresh from the calling thread.
+// That is how they come to share its new namespaces or filters.
+class [[nodiscard]] WithoutCollector {
+ public:
+  WithoutCollector();
+  WithoutCollector(const WithoutCollector&) = delete;
+  ~WithoutCollector();
+
+ private:
+  bool in_charge_;
+};
+
+// There will be no more cycles in this process or its children. Says why, when one is wanted.
+void forbid_collector(const char* why);
+
+void collector_after_fork();
+
+}  // namespace gleaner::scanner

@@ -1,0 +1,49 @@
+// One collection, from start to end. Start reading here. Only the collector runs it.
+//
+// 1. begin     Blocks that came back from disk rejoin the heap, and every block turns white.
+// 2. survey    Mark from the roots while the program runs, with no barrier. What stays white is
+//              only a candidate. If there is little of it, the cycle ends here, unnoticed.
+// 3. confirm   Turn the barrier on, and scan all black memory again for pointers to white blocks.
+//              Repeat over the pages dirtied meanwhile, while that makes them fewer.
+// 4. remark    Stop the threads. Scan the last dirty pages and the roots. If that would overrun the
+//              pause target, let the threads go and return to 3. What is now white is garbage.
+// 5. dispose   Beside the program again: reclaim the garbage, or park it, or only count it.
+//
+// Invariant [doubt-cancels]: nothing is disposed of unless steps 1 to 4 all succeeded.
+#pragma once
+
+#include <atomic>
+#include <string_view>
+
+#include "lib/base/function_ref.h"
+#include "lib/config/config.h"
+#include "lib/report/cycle_record.h"
+
+namespace gleaner::scanner {
+
+struct CycleRequest {
+  const Config& config;
+  Mode mode;
+  std::uint64_t number;
+  bool forced;                       // Asked for by the program: nothing is too little.
+  const std::atomic<bool>& give_up;  // The collector is needed out of the way.
+  FunctionRef<void()> on_leak_found;
+  FunctionRef<void()> on_progress;  // Usage may have fallen.
+};
+
+struct CycleOutcome {
+  std::string_view cancelled;  // Why, if it was.
+  CycleRecord record;          // The parts that the cycle knows.
+  std::size_t usage_at_start = 0;
+  std::size_t removed = 0;  // Bytes of blocks that no longer count as usage.
+  bool can_remove = false;
+  std::uint64_t stops = 0;
+  Nanos stop_time = 0;
+};
+
+CycleOutcome run_cycle(const CycleRequest& request);
+
+// For a new collector, whose predecessor may have been cut off at any point by a fork.
+void forget_cycles();
+
+}  // namespace gleaner::scanner

@@ -1,0 +1,46 @@
+#include "scanner/pacer.h"
+
+#include <algorithm>
+
+namespace gleaner::scanner {
+
+Pace plan_pace(const Config& config, const Baseline& baseline,
+               std::optional<std::size_t> memory_limit) {
+  constexpr std::size_t kNever = SIZE_MAX / 4;
+  const std::size_t least = std::clamp<std::size_t>(config.min_growth, 1, kNever);
+  // Leaks that stay in memory cost each cycle less than live data does, but not nothing.
+  const std::size_t stuck = baseline.usage - std::min(baseline.usage, baseline.live);
+  const std::size_t work = baseline.live + baseline.roots + stuck / 4;
+  std::size_t growth = config.percent ? std::max(least, work / 100 * *config.percent) : kNever;
+
+  if (memory_limit) {
+    // A third of the room, since the heap goes on growing while a cycle runs. The floor keeps a
+    // heap whose live data fills the limit from being collected without pause.
+    const std::size_t usable = *memory_limit / 10 * 9;
+    const std::size_t room = usable - std::min(usable, baseline.usage + baseline.roots);
+    growth = std::min(growth, std::max({room / 3, work / 16, std::min(least, kMiB)}));
+  }
+  const std::size_t trigger = baseline.usage + growth;
+  return {.grown = std::min(trigger, baseline.usage + least),
+          .trigger = trigger,
+          .hold_back = baseline.leaking ? trigger + std::max(growth, 4 * kMiB) : SIZE_MAX,
+          .headroom = growth};
+}
+
+Nanos time_to_hold_back(const Pace& pace, std::size_t usage, std::size_t bytes) {
+  if (usage < pace.hold_back) return 0;
+  // At first the program may still grow by about 500 MiB a second. That is halved for each eighth
+  // of the headroom that it goes over by.
+  constexpr Nanos kPerKiB = 2 * kMicrosecond;
+  constexpr Nanos kLongest = 250 * kMillisecond;
+  const std::size_t eighths = (usage - pace.hold_back) / (std::max(pace.headroom, 4 * kMiB) / 8);
+  const auto kibibytes = static_cast<Nanos>(std::clamp(bytes, 64 * kKiB, kGiB) / kKiB);
+  return std::min(kLongest, kibibytes * kPerKiB << std::min<std::size_t>(eighths, 12));
+}
+
+bool is_worth_confirming(const Config& config, std::size_t lost, std::size_t live) {
+  // What is passed over stays white, and adds up until it is worth it.
+  return lost > std::max(std::min<std::size_t>(config.min_growth, 64 * kMiB) / 8, live / 64);
+}
+
+}  // namespace gleaner::scanner

@@ -1,0 +1,37 @@
+// When the next cycle starts, and how long a thread that outruns the collector waits.
+// Numbers in, numbers out.
+#pragma once
+
+#include <cstddef>
+#include <optional>
+
+#include "lib/config/config.h"
+
+namespace gleaner::scanner {
+
+// What the last cycle left behind. All zeros before the first.
+struct Baseline {
+  std::size_t usage = 0;  // Not counting what was allocated while it ran.
+  std::size_t live = 0;
+  std::size_t roots = 0;
+  bool leaking = false;  // It found a good part of the growth to be garbage, and could remove it.
+};
+
+// All are levels of heap usage.
+struct Pace {
+  std::size_t grown = 0;      // From here the period applies.
+  std::size_t trigger = 0;    // From here a cycle starts at once.
+  std::size_t hold_back = 0;  // From here allocating threads wait for a cycle in progress.
+  std::size_t headroom = 0;   // Not a level: the growth allowed between cycles.
+};
+
+Pace plan_pace(const Config& config, const Baseline& baseline,
+               std::optional<std::size_t> memory_limit);
+
+// For a thread that has just added `bytes` to the heap.
+Nanos time_to_hold_back(const Pace& pace, std::size_t usage, std::size_t bytes);
+
+// Whether a survey that found `lost` bytes of garbage is worth a barrier and a stop.
+bool is_worth_confirming(const Config& config, std::size_t lost, std::size_t live);
+
+}  // namespace gleaner::scanner

@@ -1,0 +1,234 @@
+#include "scanner/parking/parker.h"
+
+#include <algorithm>
+#include <cstring>
+#include <tuple>
+
+#include "lib/heap/span_pool.h"
+#include "lib/os/careful_read.h"
+#include "scanner/parking/comebacks.h"
+#include "scanner/parking/plan.h"
+#include "scanner/parking/spill_file.h"
+#include "scanner/roots/memory_map.h"
+#include "scanner/world/fault_guard.h"
+#include "scanner/world/stopped_world.h"
+
+namespace gleaner::parking {
+namespace {
+
+using heap::State;
+
+// One flush, and so one wait for the disk. The copy is resident while parking goes on.
+constexpr std::size_t kBatchBytes = 8 * kMiB;
+// One step in a stop: the clock is read between them.
+constexpr std::size_t kStepBytes = kMiB;
+
+constinit SpillFile spill;
+constinit os::Region copies{kBatchBytes};
+constinit os::List<Address> claimed{heap::kMaxUnits};
+constinit os::List<Range> runs{heap::kMaxUnits * 8};
+constinit os::List<Range> batch{kBatchBytes / kPageSize};
+constinit Relaxed<bool> memory_is_locked;
+
+bool is_parked(Address address) {
+  return heap::heap_range().contains(address) && heap::parked_pages.contains(address);
+}
+
+class Parker {
+ public:
+  explicit Parker(const Request& request) : request_(request) {}
+
+  Outcome run() {
+    claim_spans();
+    choose_runs();
+    batch.clear();
+    bool going = runs.size() == 0 || copies.ensure(kBatchBytes);
+    for (Range run : runs) {
+      while (going && !run.empty()) {
+        const Range piece = run.within(Range::sized(run.start, kBatchBytes - batch_bytes_));
+        going = batch.push(piece);
+        batch_bytes_ += piece.size();
+        run.start = piece.end;
+        if (going && batch_bytes_ == kBatchBytes) going = park_batch();
+      }
+    }
+    if (going && batch_bytes_ > 0) park_batch();
+    release_spans(SIZE_MAX);
+    return outcome_;
+  }
+
+ private:
+  // A claimed span is not allocated from, so its free slots stay free.
+  void claim_spans() {
+    claimed.clear();
+    runs.clear();
+    RangeJoiner joiner([](Range run) { std::ignore = runs.push(run); });
+    heap::for_each_span([&](heap::LockedSpan& span) {
+      const heap::Census census = span->census();
+      if (census.dead() == 0 || is_spared(span->start, request_.cycle)) return;
+      bool held = false;
+      for_each_white_run(*span, census, request_.thorough, [&](Range run) {
+        held = held || (span->phase != heap::Span::Phase::kOwned && claimed.push(span->start) &&
+                        span.claim());
+        if (held) joiner(run);
+      });
+      if (!held) count_stuck(*span, census);
+    });
+  }
+
+  void count_stuck(const heap::Span& span, const heap::Census& census) {
+    if (heap::is_draining(span, census) && span.phase != heap::Span::Phase::kOwned) {
+      outcome_.stuck[span.size_class] += census.leaked * span.slot_size;
+    }
+  }
+
+  // The program keeps three quarters of the limit on mappings, and an eighth stays free.
+  static void choose_runs() {
+    const roots::MappingCounts counts = roots::mapping_counts();
+    const std::size_t others = counts.in_use - counts.in_heap + counts.limit / 8;
+    const std::size_t budget =
+        std::min(counts.limit / 4, counts.limit - std::min(counts.limit, others));
+    std::size_t used = counts.in_heap;
+    std::sort(runs.begin(), runs.end(),
+              [](Range one, Range other) { return one.size() > other.size(); });
+    std::size_t kept = 0;
+    for (const Range run : runs) {
+      const bool merges = is_parked(run.start - 1) || is_parked(run.end);
+      if (run.size() < (merges && used < budget ? 0 : shortest_run(used, budget))) continue;
+      used += merges ? 0 : 2;
+      runs[kept++] = run;
+    }
+    runs.truncate(kept);
+    std::sort(runs.begin(), runs.end(),
+              [](Range one, Range other) { return one.start < other.start; });
+  }
+
+  // What the program has freed is not written to disk.
+  static void erase_free_slots(Range pages) {
+    for (Address at = pages.start; at < pages.end;) {
+      const heap::Span& span = heap::page_map.at(at).span();
+      const Range part = pages.within({at, span.memory().end});
+      const auto erase = [&](Range memory) {
+        memory = memory.within(part);
+        std::memset(pointer_to(memory.start), 0, memory.size());
+      };
+      for_each_word(span.slots_in(part), [&](std::size_t group, std::uint64_t mask) {
+        for_each_run(span.free_slots(group) & mask, group * kWordBits,
+                     [&](Range slots) { erase(span.slot_memory(slots)); });
+      });
+      erase({span.slot_memory({0, span.slots}).end, part.end});
+      at = part.end;
+    }
+  }
+
+  bool write_batch() {
+    const bool reused = std::ranges::any_of(batch, [](Range run) { return spill.was_mapped(run); });
+    const Address end = (batch.end() - 1)->end;
+    if (!heap::parked_pages.cover(end) || !heap::file_backed_pages.cover(end)) return false;
+    outcome_.disk_works = spill.prepare(request_.config, batch_bytes_, end, reused);
+    char* copy = pointer_to<char>(copies.start());
+    for (const Range run : batch) {
+      const auto take_copy = [&] {
+        erase_free_slots(run);
+        std::memcpy(copy, pointer_to(run.start), run.size());
+      };
+      if (!outcome_.disk_works || !world::runs_without_fault(take_copy)) return false;
+      outcome_.disk_works = spill.write(run, copy);
+      copy += run.size();
+    }
+    outcome_.disk_works = outcome_.disk_works && spill.flush();
+    return outcome_.disk_works;
+  }
+
+  void swap(const world::StoppedWorld&, Range pages, const char* copy) {
+    bool unchanged = false;
+    const auto compare = [&] {
+      unchanged = std::memcmp(pointer_to(pages.start), copy, pages.size()) == 0;
+    };
+    if (memory_is_locked.get() || heap::custom_pages.overlaps(pages) ||
+        !world::runs_without_fault(compare) || !unchanged) {
+      return;
+    }
+    if (spill.map(pages)) {
+      heap::file_backed_pages.add(pages);
+      heap::parked_pages.add(pages);
+      outcome_.parked += pages.size();
+    } else if (os::map_new(pages) == 0) {
+      std::memcpy(pointer_to(pages.start), copy, pages.size());
+    }
+  }
+
+  // In as many stops as the pause target asks for.
+  bool swap_batch() {
+    const char* copy = pointer_to<char>(copies.start());
+    for (Range* run = batch.begin(); run != batch.end();) {
+      const world::StoppedWorld stopped;
+      if (!stopped.failure().empty()) return false;
+      const Nanos target = request_.config.pause;
+      const Nanos deadline = std::max(stopped.began() + target / 2, os::now() + target / 4);
+      do {
+        const Range step = run->within(Range::sized(run->start, kStepBytes));
+        swap(stopped, step, copy);
+        copy += step.size();
+        run->start = step.end;
+        if (run->empty()) ++run;
+      } while (run != batch.end() && os::now() < deadline);
+    }
+    return true;
+  }
+
+  bool park_batch() {
+    const bool parked = !request_.give_up && write_batch() && swap_batch();
+    release_spans((batch.end() - 1)->end);
+    batch.clear();
+    batch_bytes_ = 0;
+    request_.on_progress();
+    return parked;
+  }
+
+  // Those that end at or before `limit`.
+  void release_spans(Address limit) {
+    for (; released_ < claimed.size(); ++released_) {
+      heap::LockedSpan span(claimed[released_]);
+      if (span->memory().end > limit) return;
+      const std::size_t leaked_before = span->census().leaked;
+      bool wholly_parked = false;
+      heap::parked_pages.for_each_member(span->memory(), [&](Range pages) {
+        span->change(span->slots_in(pages), State::kLeaked, State::kParked);
+        wholly_parked = pages == span->memory();
+      });
+      const heap::Census census = span->census();
+      outcome_.removed +=
+          (leaked_before - std::min<std::size_t>(leaked_before, census.leaked)) * span->slot_size;
+      count_stuck(*span, census);
+      if (wholly_parked && census.in_use == 0 && census.parked > 0) {
+        span.make_dormant();
+      } else {
+        span.let_go();
+      }
+    }
+  }
+
+  const Request& request_;
+  Outcome outcome_;
+  std::size_t batch_bytes_ = 0;
+  std::size_t released_ = 0;
+};
+
+}  // namespace
+
+Outcome park_leaks(const Request& request) {
+  // The last quarter of the addresses is kept for the program to go on running in.
+  if (memory_is_locked.get() || heap::heap_range().size() > os::kMaxHeapBytes / 4 * 3) {
+    return {.disk_works = false};
+  }
+  const Outcome outcome = Parker(request).run();
+  copies.wipe();
+  return outcome;
+}
+
+bool set_memory_locked(bool locked) { return memory_is_locked.exchange(locked); }
+
+void open_spill_directory(const Config& config) { spill.begin_afresh(config); }
+
+}  // namespace gleaner::parking

@@ -1,0 +1,128 @@
+#include "scanner/roots/memory_map.h"
+
+#include <algorithm>
+#include <array>
+
+#include "lib/base/fields.h"
+#include "lib/heap/page_heap.h"
+#include "lib/heap/page_set.h"
+#include "lib/os/elf_image.h"
+#include "scanner/world/process_files.h"
+
+namespace gleaner::roots {
+namespace {
+
+using world::process_files;
+
+constinit MappingCounts counts;
+
+bool is_device(std::string_view name) {
+  return name.starts_with("/dev/") && !name.starts_with("/dev/zero") &&
+         !name.starts_with("/dev/shm/") && !name.starts_with("/dev/hugepages/");
+}
+
+bool is_shared_memory(std::string_view name) {
+  return name.starts_with("/dev/") || name.starts_with("/memfd:") || name.starts_with("/SYSV") ||
+         name.starts_with("[anon_shmem:");
+}
+
+// The metadata, the heap's extents and the library's own data, in address order.
+struct OwnMemory {
+  OwnMemory() {
+    add(os::metadata_zone());
+    heap::page_heap.for_each_extent([&](Range extent) { add(extent); });
+    add(os::ElfImage::own().segment_with(PF_W).widened_to(kPageSize));
+    std::sort(ranges.begin(), ranges.begin() + count,
+              [](Range one, Range other) { return one.start < other.start; });
+  }
+  void add(Range range) {
+    if (!range.empty() && count < ranges.size()) ranges[count++] = range;
+  }
+
+  // The kernel merges our mappings with the program's where they touch.
+  template <typename Visit>
+  void for_each_other(Range memory, Visit visit) const {
+    for (std::size_t index = 0; index < count && !memory.empty(); ++index) {
+      const Range ours = ranges[index].within(memory);
+      if (ours.empty()) continue;
+      if (ours.start > memory.start) visit(Range{memory.start, ours.start});
+      memory.start = ours.end;
+    }
+    if (!memory.empty()) visit(memory);
+  }
+
+  std::array<Range, 72> ranges{};
+  std::size_t count = 0;
+};
+
+}  // namespace
+
+std::optional<Mapping> parse_mapping(std::string_view line) {
+  Fields fields(line);
+  Mapping mapping;
+  mapping.memory.start = fields.number(16);
+  mapping.memory.end = fields.number(16);
+  const std::string_view access = fields.word();
+  if (mapping.memory.empty() || access.size() != 4) return std::nullopt;
+  mapping.readable = access[0] == 'r';
+  mapping.writable = access[1] == 'w';
+  mapping.shared = access[3] == 's';
+  mapping.of_file = fields.skip(2).number() != 0;
+  const std::string_view name = fields.rest();
+  mapping.main_stack = name == "[stack]";
+  mapping.asynchronous_io = name.starts_with("anon_inode:[io_uring]") || name.starts_with("/[aio]");
+  mapping.holds_no_pointers = is_device(name) || name.starts_with("[v") || name == "[uprobes]" ||
+                              name.starts_with("anon_inode:") ||
+                              (mapping.shared && !mapping.writable && !is_shared_memory(name));
+  return mapping;
+}
+
+bool MemoryMap::read(bool learn_custom_pages) {
+  mappings_.clear();
+  MappingCounts seen{.limit = counts.limit};
+  OwnMemory own;
+  Range heap = heap::heap_range();
+  bool whole = true;
+  const bool read = process_files.maps.for_each_line([&](std::string_view line) {
+    ++seen.in_use;
+    std::optional<Mapping> mapping = parse_mapping(line);
+    if (!mapping) {
+      whole = false;
+      return;
+    }
+    // A part that the heap is adding just now passes for a root. It holds only zeros.
+    if (heap != heap::heap_range()) {
+      heap = heap::heap_range();
+      own = OwnMemory();
+    }
+    if (const Range in_heap = mapping->memory.within(heap); !in_heap.empty()) {
+      ++seen.in_heap;
+      if (learn_custom_pages && !mapping->writable) whole &= heap::custom_pages.add(in_heap);
+    }
+    // A mapping that changes as we read may be listed twice.
+    if (mappings_.size() > 0) {
+      mapping->memory.start = std::max(mapping->memory.start, (end() - 1)->memory.end);
+    }
+    own.for_each_other(mapping->memory, [&](Range part) {
+      mapping->memory = part;
+      whole &= mappings_.push(*mapping);
+    });
+  });
+  if (learn_custom_pages) {
+    constexpr std::size_t kUsualLimit = 65530;
+    const os::OpenFile limit("sys/vm/max_map_count", O_RDONLY, process_files.proc);
+    seen.limit = limit.number_after("").value_or(kUsualLimit);
+    counts = seen;
+  }
+  return read && whole && seen.in_use > 0;
+}
+
+const Mapping* MemoryMap::find(Address address) const {
+  const Mapping* found = std::partition_point(
+      begin(), end(), [&](const Mapping& mapping) { return mapping.memory.end <= address; });
+  return found != end() && found->memory.contains(address) ? found : nullptr;
+}
+
+MappingCounts mapping_counts() { return counts; }
+
+}  // namespace gleaner::roots

@@ -1,0 +1,33 @@
+// The roots: all memory that can hold a pointer and is not gleaner's, and every register.
+#pragma once
+
+#include "scanner/roots/careful_reader.h"
+#include "scanner/world/stopped_world.h"
+
+namespace gleaner::roots {
+
+struct RootScan {
+  bool listed = false;  // The mappings could be listed.
+  bool whole = false;   // All of them could be read.
+  bool asynchronous_io = false;
+  std::size_t stack_bytes = 0;
+  std::size_t other_bytes = 0;
+};
+
+// Beside the running program, so it may miss pointers that are on the move. A cycle begins with it.
+RootScan survey_roots(Scan scan);
+
+// Misses nothing that survey_roots() has not already seen.
+RootScan rescan_roots(const world::StoppedWorld& stopped, Scan scan);
+
+// Misses nothing.
+RootScan scan_all_roots(const world::StoppedWorld& stopped, Scan scan);
+
+// For any thread: the program is about to change the protection of `memory`.
+void note_protection_change(Range memory);
+
+// For any thread: the program will run code on `stack`. If that lies inside a thread's own stack
+// or among data, what is below a stack pointer there is not dead.
+void note_custom_stack(Range stack);
+
+}  // namespace gleaner::roots

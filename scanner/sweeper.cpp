@@ -1,0 +1,66 @@
+#include "scanner/sweeper.h"
+
+#include <cstring>
+
+#include "lib/heap/hooks.h"
+#include "lib/heap/page_set.h"
+
+namespace gleaner::scanner {
+namespace {
+
+using heap::State;
+
+// Returns the slots that were garbage.
+std::uint64_t dispose(const heap::Span& span, std::size_t group, std::uint64_t white,
+                      Disposal disposal) {
+  const std::uint64_t garbage = white & span.slots_that_are(group, State::kOld);
+  if (disposal == Disposal::kCountOnly) return garbage;
+  if (disposal == Disposal::kMarkLeaked) {
+    const std::uint64_t found_again = span.slots_that_are(group, State::kLeaked) & ~white;
+    if (found_again != 0) {
+      const std::uint64_t revived = span.change(group, found_again, State::kLeaked, State::kOld);
+      heap::counters.returned_blocks.add(std::popcount(revived));
+    }
+    return span.change(group, garbage, State::kOld, State::kLeaked);
+  }
+  if (disposal == Disposal::kPoisonAndReclaim) {
+    for_each_run(garbage, group * kWordBits, [&](Range slots) {
+      const Range blocks = span.slot_memory(slots);
+      std::memset(pointer_to(blocks.start), kPoison, blocks.size());
+    });
+  }
+  return span.change(group, garbage, State::kOld, State::kReclaimed);
+}
+
+// A small block's protection would pass to the slot's next owner. A large block is mapped afresh.
+Disposal safe_for(const heap::Span& span, Disposal disposal) {
+  if (disposal < Disposal::kReclaim || !heap::custom_pages.overlaps(span.memory())) return disposal;
+  return span.size_class == heap::kLargeClass ? Disposal::kReclaim : Disposal::kMarkLeaked;
+}
+
+}  // namespace
+
+Tally sweep(const MarkTable& table, Disposal disposal) {
+  Tally tally;
+  table.for_each([&](const SpanMarks& marks) {
+    const std::size_t reached = (marks.old_count - marks.white_count) * marks.slot_size;
+    tally.reached += reached;
+    tally.reached_by_class[marks.size_class] += reached;
+    if (marks.white_count == 0 && disposal != Disposal::kMarkLeaked) return;
+
+    heap::LockedSpan span(marks.start);
+    if (!span || !marks.describes(*span)) return;
+    const Disposal chosen = safe_for(*span, disposal);
+    std::size_t lost = 0;
+    for (std::size_t group = 0; group < marks.group_count; ++group) {
+      lost += std::popcount(dispose(*span, group, marks.groups()[group].white, chosen));
+    }
+    tally.lost += lost * marks.slot_size;
+    if (lost == 0 || chosen == Disposal::kCountOnly) return;
+    if (chosen != Disposal::kMarkLeaked) heap::reclaimed_pages.add(span->memory());
+    span.refile();
+  });
+  return tally;
+}
+
+}  // namespace gleaner::scanner

@@ -1,0 +1,79 @@
+#include "scanner/verifier.h"
+
+#include <cstring>
+
+#include "lib/heap/page_set.h"
+
+namespace gleaner::scanner {
+namespace {
+
+using heap::State;
+
+// One bit for each 16 bytes of the heap.
+constinit os::Table<std::uint64_t> visited{os::kMaxHeapBytes / heap::kMinAlignment / kWordBits};
+constinit os::List<Range> to_scan{std::size_t{1} << 30};
+
+class Verifier {
+ public:
+  explicit Verifier(const MarkTable& table) : table_(table) {}
+
+  void scan(Range memory) {
+    for (Address at = memory.start; at + cpu::kPointerBytes <= memory.end; ++at) {
+      std::uint32_t low = 0;
+      std::uint16_t high = 0;
+      std::memcpy(&low, pointer_to(at), sizeof low);
+      std::memcpy(&high, pointer_to(at + sizeof low), sizeof high);
+      const Address pointer = (Address{high} << 32 | low) & cpu::kAddressMask;
+      if (heap_.contains(pointer)) visit(pointer);
+    }
+  }
+
+  Address finish() {
+    while (missed_ == 0 && to_scan.size() > 0) {
+      const Range block = to_scan[to_scan.size() - 1];
+      to_scan.truncate(to_scan.size() - 1);
+      if (block.size() < kMiB && !heap::custom_pages.overlaps(block)) {
+        scan(block);
+        continue;
+      }
+      const auto scan_copy = [&](Range copy) { scan(copy); };
+      roots::CarefulReader reader(scan_copy);
+      reader.read_used_pages(block, roots::Backing::kAnonymous, true);
+      reader.finish();
+    }
+    return missed_;
+  }
+
+ private:
+  void visit(Address pointer) {
+    const Range block = heap::block_around(pointer);
+    if (block.empty()) return;
+    const heap::Span& span = heap::page_map.at(pointer).span();
+    const std::size_t slot = (block.start - span.start) / span.slot_size;
+    const State state = span.states()[slot].get();
+    if (!heap::is_live(state) && state != State::kLeaked) return;
+    const std::size_t index = (block.start - heap_.start) / heap::kMinAlignment;
+    if ((visited[index / kWordBits] & bit(index)) != 0) return;
+    visited[index / kWordBits] |= bit(index);
+    const bool white = (table_.whites(span, slot / kWordBits) & bit(slot)) != 0;
+    if ((white && state != State::kNew) || !to_scan.push(block)) missed_ = block.start;
+  }
+
+  const MarkTable& table_;
+  Range heap_ = heap::heap_range();
+  Address missed_ = 0;
+};
+
+}  // namespace
+
+Address find_missed_block(const MarkTable& table, FunctionRef<void(roots::Scan)> scan_roots) {
+  const Range heap = heap::heap_range();
+  if (!visited.ensure(heap.size() / heap::kMinAlignment / kWordBits)) return heap.start;
+  visited.wipe();
+  to_scan.clear();
+  Verifier verifier(table);
+  scan_roots([&](Range memory) { verifier.scan(memory); });
+  return verifier.finish();
+}
+
+}  // namespace gleaner::scanner

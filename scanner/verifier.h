@@ -1,0 +1,13 @@
+// The marker's plain twin, for tests: a second mark, with the world stopped and a scalar loop.
+#pragma once
+
+#include "scanner/mark_table.h"
+#include "scanner/roots/careful_reader.h"
+
+namespace gleaner::scanner {
+
+// Returns a block that can be reached from the roots and that `table` has left white, or 0.
+// `scan_roots` passes each root to the function that it is given.
+Address find_missed_block(const MarkTable& table, FunctionRef<void(roots::Scan)> scan_roots);
+
+}  // namespace gleaner::scanner

@@ -1,0 +1,203 @@
+#include "scanner/world/signal_actions.h"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "lib/os/futex.h"
+#include "scanner/world/interruptions.h"
+#include "scanner/world/trap_state.h"
+
+namespace gleaner::world {
+namespace {
+
+using os::signal_bit;
+using os::SignalAction;
+using os::SignalSet;
+
+// Written under the lock, with signals blocked. Handlers read it without, field by field.
+struct Entry {
+  Relaxed<FirstRefusal> look;
+  Relaxed<Address> handler;
+  Relaxed<unsigned long> flags;
+  Relaxed<SignalSet> mask;
+  void (*restorer)() = nullptr;
+};
+constinit std::array<Entry, os::kLastSignal + 1> entries;
+constinit os::Mutex mutex;
+constinit std::atomic<int> adopting_process{0};
+
+struct RestartingCall {
+  Address instruction;
+  Address stack_floor;
+  int traps;
+};
+constinit thread_local RestartingCall restarting{};
+
+bool can_fail_with_eintr(cpu::Context context) {
+  if (context.call_number() == SYS_futex) {
+    const Address operation = context.call_arguments()[1] & FUTEX_CMD_MASK;
+    return operation == FUTEX_WAIT || operation == FUTEX_WAIT_BITSET;
+  }
+  constexpr std::array kCalls{
+      SYS_read,    SYS_readv,    SYS_write,   SYS_writev,       SYS_openat,          SYS_ioctl,
+      SYS_fcntl,   SYS_flock,    SYS_wait4,   SYS_waitid,       SYS_accept,          SYS_accept4,
+      SYS_connect, SYS_recvfrom, SYS_recvmsg, SYS_recvmmsg,     SYS_sendto,          SYS_sendmsg,
+      SYS_splice,  SYS_sendfile, SYS_tee,     SYS_mq_timedsend, SYS_mq_timedreceive, SYS_sendmmsg};
+  return std::ranges::find(kCalls, context.call_number()) != kCalls.end();
+}
+
+// The stop signal is blocked on entry, so that arming cannot come between the kernel's making of
+// the frame and our reading of it. `how` and `mask` then give the handler its proper mask.
+void run_program_handler(int signal, siginfo_t* info, void* frame, int how, SignalSet mask) {
+  const cpu::Context context(frame);
+  Entry& entry = entries[signal];
+  const Address handler = entry.handler.get();
+  if (how == SIG_SETMASK && (entry.flags.get() & SA_RESETHAND) != 0) entry.handler.set(0);
+  interruptions.set(interruptions.get() + kOneHandler);
+  context.leave_detour();
+  const RestartingCall call = std::exchange(restarting, {});
+  if (call.instruction == context.instruction() && call.stack_floor == context.stack_floor() &&
+      (entry.flags.get() & SA_RESTART) == 0 && can_fail_with_eintr(context)) {
+    context.interrupt_call();
+  }
+  context.signal_mask() |= hidden_mask();
+
+  const SignalSet unblocked = signal_bit(kStopSignal) | (is_armed() ? kTrapSignals : 0);
+  if (how == SIG_SETMASK) {
+    add_to_hidden_mask(mask);
+    os::change_mask(SIG_SETMASK, mask & ~unblocked);
+  } else {
+    add_to_hidden_mask(os::change_mask(SIG_UNBLOCK, unblocked));
+  }
+  if (handler > 1) reinterpret_cast<os::SignalHandler>(handler)(signal, info, frame);
+
+  os::change_mask(SIG_SETMASK, os::kAllSignals);
+  if (is_armed()) adapt_for_traps(context);
+}
+
+void trampoline(int signal, siginfo_t* info, void* frame) {
+  run_program_handler(signal, info, frame, SIG_UNBLOCK, 0);
+}
+
+// Does what the kernel would have done, had the program's action been installed.
+void claimed_trampoline(int signal, siginfo_t* info, void* frame) {
+  const cpu::Context context(frame);
+  const Entry& entry = entries[signal];
+  if (entry.look.get()(*info, context)) return;
+
+  const SignalAction action{.handler = entry.handler.get(), .flags = entry.flags.get()};
+  const bool from_fault = info->si_code > 0;
+  if (!action.has_handler() || (from_fault && (hidden_mask() & signal_bit(signal)) != 0)) {
+    if (action.handler != 0 && !from_fault) return;
+    const SignalAction fatal;
+    os::swap_action(signal, &fatal, nullptr);
+    return resend(*info);
+  }
+  SignalSet mask = context.signal_mask() | hidden_mask() | entry.mask.get();
+  if ((action.flags & SA_NODEFER) == 0) mask |= signal_bit(signal);
+  run_program_handler(signal, info, frame, SIG_SETMASK, mask);
+}
+
+Address trampoline_for(int signal) {
+  return reinterpret_cast<Address>(entries[signal].look.get() != nullptr ? claimed_trampoline
+                                                                         : trampoline);
+}
+
+bool is_trampoline(const SignalAction& action) {
+  return action.handler == reinterpret_cast<Address>(trampoline) ||
+         action.handler == reinterpret_cast<Address>(claimed_trampoline);
+}
+
+long install(const os::Held&, int signal, const SignalAction& wanted) {
+  Entry& entry = entries[signal];
+  const bool claimed = entry.look.get() != nullptr;
+  // The entry stays as it is, for any trampoline that has just been entered.
+  if (!claimed && !wanted.has_handler()) return os::swap_action(signal, &wanted, nullptr);
+  entry.flags.set(wanted.flags);
+  entry.mask.set(wanted.mask & ~(signal_bit(SIGKILL) | signal_bit(SIGSTOP)));
+  entry.restorer = wanted.restorer;
+  entry.handler.set(wanted.handler);
+  const SignalAction ours{
+      .handler = trampoline_for(signal),
+      .flags = (claimed ? SA_ONSTACK | SA_RESTART : wanted.flags) | SA_SIGINFO |
+               SignalAction::kHasRestorer,
+      .restorer = cpu::gleaner_signal_return,
+      .mask = claimed ? os::kAllSignals : wanted.mask | signal_bit(kStopSignal)};
+  return os::swap_action(signal, &ours, nullptr);
+}
+
+void adopt(const os::Held& held, int signal) {
+  SignalAction present;
+  if (os::swap_action(signal, nullptr, &present) != 0) return;
+  if (present.handler == trampoline_for(signal) && present.restorer == cpu::gleaner_signal_return) {
+    return;
+  }
+  if (present.has_handler() || entries[signal].look.get() != nullptr) {
+    install(held, signal, as_the_program_knows(signal, present));
+  }
+}
+
+}  // namespace
+
+void claim_signal(int signal, FirstRefusal look) { entries[signal].look.set(look); }
+
+void adopt_handler(int signal) {
+  const os::SignalsBlocked blocked;
+  const os::Held held(mutex);
+  if (adopting_process == os::process_id()) adopt(held, signal);
+}
+
+void adopt_handlers() {
+  const os::SignalsBlocked blocked;
+  const os::Held held(mutex);
+  adopting_process = os::process_id();
+  for (int signal = 1; signal <= os::kLastSignal; ++signal) adopt(held, signal);
+}
+
+bool handlers_are_adopted() { return adopting_process != 0; }
+
+SignalAction as_the_program_knows(int signal, const SignalAction& in_kernel) {
+  const Entry& entry = entries[signal];
+  if (is_trampoline(in_kernel)) {
+    return {entry.handler.get(), entry.flags.get(), entry.restorer, entry.mask.get()};
+  }
+  // SA_RESETHAND has removed the trampoline, and left the rest.
+  if (in_kernel.restorer == cpu::gleaner_signal_return) {
+    return {in_kernel.handler, entry.flags.get(), entry.restorer, entry.mask.get()};
+  }
+  return in_kernel;
+}
+
+long swap_program_action(int signal, const SignalAction* next, SignalAction* before) {
+  const os::SignalsBlocked blocked;
+  const os::Held held(mutex);
+  SignalAction present;
+  if (const long error = os::swap_action(signal, nullptr, &present); error != 0) return error;
+  if (before != nullptr) *before = as_the_program_knows(signal, present);
+  if (next == nullptr) return 0;
+  // The child of a vfork has its own actions, but shares this table with its parent.
+  if (adopting_process != os::process_id()) return os::swap_action(signal, next, nullptr);
+  return install(held, signal, as_the_program_knows(signal, *next));
+}
+
+void note_restarting_call(cpu::Context context) {
+  if (!context.is_restarting_call()) return;
+  context.leave_detour();
+  restarting = {context.instruction(), context.stack_floor(), 0};
+}
+
+void note_trapped_call() {
+  if (restarting.traps++ > 0) restarting = {};
+}
+
+void resend(siginfo_t& info) {
+  os::call(SYS_rt_tgsigqueueinfo, os::process_id(), os::thread_id(), info.si_signo, &info);
+}
+
+void signal_actions_after_fork() {
+  mutex.reset();
+  if (adopting_process != 0) adopting_process = os::process_id();
+}
+
+}  // namespace gleaner::world

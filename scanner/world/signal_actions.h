@@ -1,0 +1,39 @@
+// The program's signal handlers, once the collector has begun.
+//
+// Until then the kernel holds them untouched. Afterwards each runs behind a trampoline, which
+// counts it for the wrapped calls and keeps [traps-never-blocked], and reads back as installed.
+#pragma once
+
+#include "lib/os/signals.h"
+
+namespace gleaner::world {
+
+// Runs with every signal blocked. Returns false to pass the signal on to the program.
+using FirstRefusal = bool (*)(siginfo_t& info, cpu::Context context);
+
+// Gives us the first look at `signal`, from the next adopt_handlers() on.
+void claim_signal(int signal, FirstRefusal look);
+
+// Puts the trampoline before any handler that lacks it. Some are installed behind our back.
+void adopt_handlers();
+void adopt_handler(int signal);
+bool handlers_are_adopted();
+
+// rt_sigaction, as the program should see it.
+long swap_program_action(int signal, const os::SignalAction* next, os::SignalAction* before);
+
+// What the program installed, given what the kernel said.
+os::SignalAction as_the_program_knows(int signal, const os::SignalAction& in_kernel);
+
+// For a stop: the interrupted call is about to restart, but should end with EINTR after all if a
+// handler of the program's that asks for that runs first.
+void note_restarting_call(cpu::Context context);
+// For a trap: such a call is being made again.
+void note_trapped_call();
+
+// Queues the signal again for this thread.
+void resend(siginfo_t& info);
+
+void signal_actions_after_fork();
+
+}  // namespace gleaner::world

@@ -1,0 +1,263 @@
+#include "scanner/world/stopped_world.h"
+
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <tuple>
+#include <utility>
+
+#include "lib/base/fields.h"
+#include "lib/os/log.h"
+#include "lib/os/memory.h"
+#include "scanner/world/interruptions.h"
+#include "scanner/world/process_files.h"
+#include "scanner/world/signal_actions.h"
+
+namespace gleaner::world {
+namespace {
+
+constexpr std::size_t kMostThreads = std::size_t{1} << 20;
+constexpr int kOurMark = 0x676c6e72;
+
+// How long the others are kept waiting for a thread that sleeps through its signal, and for one
+// that only lacks a CPU.
+constexpr Nanos kPatienceWithSleeper = 20 * kMillisecond;
+constexpr Nanos kPatienceWithRunner = 2 * kSecond;
+constexpr Nanos kSpin = 30 * kMicrosecond;
+constexpr Nanos kPoll = 200 * kMicrosecond;
+
+enum Stage : std::uint64_t { kAsked, kAnswering, kSettled };
+constexpr std::uint64_t ticket_of(std::uint32_t stop, Stage stage) {
+  return std::uint64_t{stop} << 32 | stage;
+}
+
+constinit os::Table<StoppedThread> table{kMostThreads};
+constinit os::Futex stop_in_force{0};
+constinit os::Futex unanswered{0};
+constinit Relaxed<StoppedWorld::Errand> current_errand;
+constinit Relaxed<bool> errand_refused;
+
+constinit std::uint32_t stop_number = 0;
+constinit StopTimes times;
+// Threads that never answer and need not. Asking them again would only fill their queues.
+constinit os::List<int> exempt{kMostThreads};
+constinit os::List<int> known{kMostThreads};
+constinit int straggler = 0;
+
+bool answer(siginfo_t& info, cpu::Context context) {
+  if (info.si_code != SI_TIMER || info.si_timerid != kOurMark) return false;
+  interruptions.set(interruptions.get() + kOneStop);
+  note_restarting_call(context);
+  const Address value = address_of(info.si_value.sival_ptr);
+  const auto stop = static_cast<std::uint32_t>(value >> 32);
+  StoppedThread& thread = table[static_cast<std::uint32_t>(value)];
+  // This fails for a signal that arrives after its stop was given up.
+  std::uint64_t asked = ticket_of(stop, kAsked);
+  if (!thread.ticket.compare_exchange_strong(asked, ticket_of(stop, kAnswering))) return true;
+
+  thread.frame = context.frame();
+  thread.thread_pointer = cpu::thread_pointer();
+  if (const auto errand = current_errand.get(); errand != nullptr && !errand(context)) {
+    errand_refused.set(true);
+  }
+  thread.ticket = ticket_of(stop, kSettled);
+  if (--unanswered == 0) os::wake(unanswered);
+  while (stop_in_force == stop) os::wait_while(stop_in_force, stop);
+  return true;
+}
+
+// exec discards pending signals from timers, and no others. Any other kind that arrived as a thread
+// entered execve would kill the new program.
+long send(int thread, std::size_t index) {
+  siginfo_t info{};
+  info.si_signo = kStopSignal;
+  info.si_code = SI_TIMER;
+  info.si_timerid = kOurMark;
+  info.si_value.sival_ptr = pointer_to(std::uint64_t{stop_number} << 32 | index);
+  return os::call(SYS_rt_tgsigqueueinfo, process_files.process, thread, kStopSignal, &info);
+}
+
+// True if it had not begun to answer.
+bool withdraw(StoppedThread& thread) {
+  std::uint64_t asked = ticket_of(stop_number, kAsked);
+  if (!thread.ticket.compare_exchange_strong(asked, ticket_of(stop_number, kSettled))) return false;
+  --unanswered;
+  return true;
+}
+
+enum class Condition { kGone, kExempt, kRunning, kSleeping };
+
+Condition condition_of(int thread) {
+  constexpr std::uint64_t kExiting = 0x4;
+  constexpr std::uint64_t kKernelWorker = 0x10 | 0x4000;  // For io_uring, and for vhost.
+  Condition condition = Condition::kGone;
+  const os::OpenFile file((Text() << static_cast<std::uint64_t>(thread) << "/stat").c_str(),
+                          O_RDONLY, process_files.tasks);
+  const bool read = file.for_each_line([&](std::string_view line) {
+    line.remove_prefix(line.rfind(')') + 1);
+    Fields fields(line);
+    const bool running = fields.word() == "R";
+    const std::uint64_t flags = fields.skip(5).number();
+    condition = running ? Condition::kRunning : Condition::kSleeping;
+    if ((flags & kKernelWorker) != 0) condition = Condition::kExempt;
+    // An exiting thread still writes to memory, unless it is the zombie that heads the process.
+    if ((flags & kExiting) != 0) {
+      condition = Fields(line).word() == "Z" ? Condition::kExempt : Condition::kRunning;
+    }
+  });
+  if (!read && os::call(SYS_tgkill, process_files.process, thread, 0) != -ESRCH) {
+    condition = Condition::kSleeping;
+  }
+  return condition;
+}
+
+bool still_ignores_signal(int thread) {
+  const os::OpenFile file((Text() << static_cast<std::uint64_t>(thread) << "/status").c_str(),
+                          O_RDONLY, process_files.tasks);
+  return (file.number_after("SigPnd:", 16).value_or(0) & os::signal_bit(kStopSignal)) != 0;
+}
+
+bool is_ours(int thread) {
+  return thread == process_files.collector || thread == os::log_relay_thread();
+}
+
+}  // namespace
+
+StoppedWorld::StoppedWorld(Errand errand) {
+  claim_signal(kStopSignal, answer);
+  adopt_handlers();
+  if (straggler != 0 && still_ignores_signal(straggler)) {
+    failure_ = "a thread does not answer the signal that stops it";
+    return;
+  }
+  straggler = 0;
+  if (++stop_number == 0) ++stop_number;
+  current_errand.set(errand);
+  errand_refused.set(false);
+  unanswered = 0;
+  stop_in_force = stop_number;
+  known.clear();
+  // Stopped threads start no others, so a listing that shows none new is complete.
+  while (ask_new_threads() && await_answers()) {
+  }
+  if (failure_.empty() && errand_failed()) failure_ = "a thread could not be prepared";
+}
+
+// Returns false when there are none, or on failure.
+bool StoppedWorld::ask_new_threads() {
+  const std::size_t before = known.size();
+  // One system call usually settles it, provided that no exempt thread has made way for a new one.
+  const auto stopped = std::ranges::count_if(threads(), &StoppedThread::frame);
+  const std::size_t ours = os::log_relay_thread() != 0 ? 2 : 1;
+  if (before > 0 && exempt.size() == 0 && count_threads() == stopped + ours) return false;
+
+  std::size_t listed = 0;
+  bool sees_itself = false;
+  bool has_room = true;
+  const bool read = process_files.tasks.for_each_number([&](int thread) {
+    ++listed;
+    sees_itself |= thread == process_files.collector;
+    if (is_ours(thread) || std::binary_search(known.begin(), known.begin() + before, thread))
+      return;
+    has_room &= known.push(thread);
+  });
+  if (!read || !sees_itself || !has_room || !table.ensure(known.size())) {
+    failure_ = "the threads cannot be listed in /proc";
+    return false;
+  }
+  if (began_ == 0) began_ = os::now();
+  for (std::size_t index = before; index < known.size(); ++index) {
+    const int id = known[index];
+    if (int* found = std::ranges::find(exempt, id); found != exempt.end()) {
+      if (condition_of(id) == Condition::kExempt) continue;
+      *found = exempt[exempt.size() - 1];
+      exempt.truncate(exempt.size() - 1);
+    }
+    StoppedThread& thread = table[asked_];
+    thread.id = id;
+    thread.frame = nullptr;
+    ++unanswered;
+    thread.ticket = ticket_of(stop_number, kAsked);
+    const long error = send(id, asked_++);
+    if (error != 0) withdraw(thread);
+    if (error != 0 && error != -ESRCH) {
+      failure_ = "the signal that stops threads was refused";
+      return false;
+    }
+  }
+  std::ranges::sort(known);
+  // A listing skips threads when one exits as it is read.
+  return known.size() > before || listed != count_threads();
+}
+
+bool StoppedWorld::await_answers() {
+  const Nanos start = os::now();
+  while (unanswered != 0 && os::now() < start + kSpin) cpu::spin_hint();
+  Nanos next_poll = start + kPoll;
+  for (std::uint32_t left = 0; (left = unanswered) != 0;) {
+    os::wait_while(unanswered, left, next_poll - os::now());
+    if (unanswered == 0 || os::now() < next_poll) continue;
+    const bool progress = unanswered + 8 < left;  // Looking costs more than waiting, then.
+    for (std::size_t index = 0; index < asked_ && !progress; ++index) {
+      StoppedThread& thread = table[index];
+      if (thread.ticket != ticket_of(stop_number, kAsked)) continue;
+      const Condition condition = condition_of(thread.id);
+      const Nanos waited = os::now() - began_;
+      if (condition == Condition::kGone || condition == Condition::kExempt) {
+        if (withdraw(thread) && condition == Condition::kExempt)
+          std::ignore = exempt.push(thread.id);
+      } else if (waited > (condition == Condition::kRunning ? kPatienceWithRunner
+                                                            : kPatienceWithSleeper) &&
+                 thread.ticket == ticket_of(stop_number, kAsked)) {
+        straggler = thread.id;
+        failure_ = "a thread did not stop in time";
+        return false;
+      }
+    }
+    next_poll = os::now() + kPoll + (os::now() - start) / 4;
+  }
+  return true;
+}
+
+StoppedWorld::~StoppedWorld() {
+  for (std::size_t index = 0; index < asked_; ++index) withdraw(table[index]);
+  // Those caught answering must finish before their entries are used again.
+  for (std::uint32_t left = 0; (left = unanswered) != 0;) os::wait_while(unanswered, left);
+  if (began_ == 0) return;
+  const Nanos length = os::now() - began_;
+  stop_in_force = 0;
+  os::wake(stop_in_force);
+  times = {times.count + 1, times.total + length, std::max(times.longest, length)};
+}
+
+// NOLINTBEGIN(readability-convert-member-functions-to-static): meaningful only during a stop.
+bool StoppedWorld::errand_failed() const { return began_ != 0 && errand_refused.get(); }
+// NOLINTEND(readability-convert-member-functions-to-static)
+
+std::span<const StoppedThread> StoppedWorld::threads() const { return {table.data(), asked_}; }
+
+StopTimes take_stop_times() { return std::exchange(times, {}); }
+
+std::size_t count_threads() {
+  struct stat directory {};
+  os::call(SYS_fstat, process_files.tasks.number(), &directory);
+  return std::max<std::size_t>(directory.st_nlink, 2) - 2;
+}
+
+bool program_is_alive() {
+  if (!process_files.tasks.is_open() || count_threads() > 3) return true;
+  bool alive = false;
+  const bool read = process_files.tasks.for_each_number([&](int thread) {
+    alive = alive || (!is_ours(thread) && condition_of(thread) != Condition::kExempt);
+  });
+  return alive || !read;
+}
+
+void forget_stops() {
+  stop_in_force = unanswered = 0;
+  straggler = 0;
+  exempt.clear();
+  times = {};
+}
+
+}  // namespace gleaner::world
