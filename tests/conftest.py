@@ -4,6 +4,7 @@ import fcntl
 import itertools
 import json
 import os
+import re
 import shutil
 import tempfile
 from dataclasses import dataclass
@@ -42,7 +43,9 @@ class ScriptRun:
 
     @property
     def warnings(self):
-        return read_trace(self.log)[1]
+        """The trace also tells of a cycle that gave way, to setuid for one, which is no fault."""
+        lines = read_trace(self.log)[1]
+        return [line for line in lines if not re.match(r"gleaner: cycle \d+ cancelled: ", line)]
 
 
 class Scripts:

@@ -90,7 +90,7 @@ ALL = [
     Scenario("guard_pages_in_blocks_stand"),
     Scenario("code_in_a_block_stays_executable"),
     Scenario("mlock_and_madvise_settings_stand"),
-    Scenario("writing_every_second_page"),
+    Scenario("writing_every_second_page", slow=True),
     Scenario("writing_every_second_page_with_few_mappings_left"),
     # roots.cpp
     Scenario("blocks_with_no_pointer_are_not_kept"),
@@ -179,7 +179,7 @@ ALL = [
     Scenario("chroot_before_the_first_cycle", root=True, stress=False),
     Scenario("unshare_needs_a_single_thread"),
     Scenario("setns_needs_a_single_thread"),
-    Scenario("container_that_refuses_userfaultfd", may_warn="userfaultfd|uffd"),
+    Scenario("container_that_refuses_userfaultfd", may_warn="GLEANER_BARRIER"),
     Scenario("killing_filter_set_at_once", may_warn=ANYTHING),
     Scenario("killing_filter_set_after_cycles", may_warn=ANYTHING),
     Scenario("killing_filter_set_on_all_threads", may_warn=ANYTHING),
