@@ -13,5 +13,8 @@ CASES = re.split(r"(?m)^=+\n", LISTING)[1].splitlines()
 
 @pytest.mark.parametrize("number", range(1, len(CASES) + 1), ids=CASES)
 def test_unit(number):
-    result = run([UNIT_TESTS, f"--first={number}", f"--last={number}", "--no-colors"], timeout=120)
-    assert re.search(r"test cases: +1 \| +1 passed", result.stdout)
+    only_this = [f"--first={number}", f"--last={number}"]
+    output = run([UNIT_TESTS, *only_this, "--duration", "--no-colors"], timeout=120).stdout
+    # The summary counts every case, so the timing line is what shows which one ran.
+    assert f" s: {CASES[number - 1]}\n" in output
+    assert re.search(r"assertions: +[1-9]", output)
