@@ -23,9 +23,6 @@ namespace gleaner::interpose {
 // dlerror() alone. A function that glibc is too old to have fails with ENOSYS.
 Address find_next(const char* name);
 
-// Makes glibc's own symbol table name our functions, for libraries that look there first.
-void redirect_libc_symbols();
-
 // Turns a negated error number into libc's way of failing.
 inline long with_errno(long result) {
   if (result >= 0) return result;

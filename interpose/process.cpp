@@ -108,8 +108,7 @@ GLEANER_EXPORT int clone(int (*run)(void*), void* stack, int flags, void* argume
     const auto [function, value] = *static_cast<Start*>(opaque);
     const int status = function(value);
     // It ends with exit, not exit_group, which would leave our threads behind.
-    scanner::forbid_collector("the process is ending");
-    const scanner::WithoutCollector absent;
+    scanner::end_collector();
     return status;
   };
   return amounting_to(SYS_fork, {}, [&] {

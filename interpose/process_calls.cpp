@@ -11,11 +11,11 @@
 #include "scanner/collector.h"
 #include "scanner/parking/parker.h"
 #include "scanner/roots/roots.h"
-#include "scanner/sandbox.h"
 
 namespace gleaner::interpose {
 namespace {
 
+using scanner::install_filter;
 using Call = FunctionRef<long()>;
 
 Range memory_in(long start, long size) {
@@ -56,20 +56,12 @@ long without_collector(Call call) {
   return call();
 }
 
-// `program` is null for strict mode.
-long install_filter(long program, Call call) {
-  const scanner::WithoutCollector absent;
-  const scanner::FilterVerdict verdict = scanner::judge_filter(static_cast<Address>(program));
-  const long result = call();
-  if (result >= 0) scanner::obey(verdict);
-  return result;
-}
-
 long control_process(const Arguments& arguments, Call call) {
   switch (arguments[0] & 0xffffffff) {
     case PR_SET_SECCOMP:
-      return install_filter((arguments[1] & 0xffffffff) == SECCOMP_MODE_FILTER ? arguments[2] : 0,
-                            call);
+      if ((arguments[1] & 0xffffffff) == SECCOMP_MODE_STRICT) return install_filter(0, call);
+      // Programs pass no filter to learn whether the kernel has seccomp.
+      return arguments[2] != 0 ? install_filter(arguments[2], call) : call();
     case PR_SET_SYSCALL_USER_DISPATCH:
       barrier::forbid_call_traps();
       return without_collector(call);

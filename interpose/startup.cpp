@@ -19,6 +19,7 @@
 #include "scanner/collector.h"
 #include "scanner/ledger.h"
 #include "scanner/parking/parker.h"
+#include "scanner/sandbox.h"
 
 extern "C" {
 extern void* __libc_stack_end;
@@ -77,6 +78,7 @@ void ensure_started() {
     return;
   started = true;
   const int saved_errno = errno;
+  scanner::notice_inherited_filter();
   os::find_fast_clock();
   read_options();
   scanner::configure(config);

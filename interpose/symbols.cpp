@@ -1,4 +1,4 @@
-// Finds the functions that we wrap, and keeps RTLD_DEEPBIND from going round us.
+// Finds the functions that we wrap, and keeps dlsym and RTLD_DEEPBIND from going round us.
 #include <dlfcn.h>
 #include <link.h>
 
@@ -40,27 +40,51 @@ Address original_address(const os::ElfImage& library, const Elf64_Sym& symbol) {
 
 long missing() { return with_errno(-ENOSYS); }
 
-void redirect(const os::ElfImage& libc, Elf64_Sym& symbol, Address ours) {
-  const Elf64_Phdr* segment = libc.segment_at(address_of(&symbol));
-  if (segment == nullptr || redirected_count == redirected.size()) return;
-  const int access = PROT_READ | ((segment->p_flags & PF_X) != 0 ? PROT_EXEC : 0) |
-                     ((segment->p_flags & PF_W) != 0 ? PROT_WRITE : 0);
-  const Range page = Range::sized(address_of(&symbol), sizeof symbol).widened_to(kPageSize);
-  if (!os::protect(page, access | PROT_WRITE)) return;
-  redirected[redirected_count] = {&symbol, libc.bias() + symbol.st_value};
-  ++redirected_count;
-  __atomic_store_n(&symbol.st_value, ours - libc.bias(), __ATOMIC_SEQ_CST);
-  os::protect(page, access);
+enum class Reach { kNothing, kAllocator, kEverything };
+
+bool is_allocator_function(std::string_view name) {
+  return std::ranges::any_of(std::array{"alloc", "free", "memalign"},
+                             [&](const char* part) { return name.find(part) != name.npos; });
 }
 
-// Another preload that wraps a function finds the next one in glibc's table, and must not be sent
-// back to us. The allocator's functions never call the next one, so they are always safe.
-bool calls_no_other_wrapper(const char* name, const os::ElfImage& libc) {
-  const std::string_view words = name;
-  for (const std::string_view part : {"alloc", "free", "memalign"}) {
-    if (words.find(part) != std::string_view::npos) return true;
-  }
-  return libc.segment_at(find_next(name)) != nullptr;
+// The allocator's functions never call the next definition, so they are always safe to redirect.
+// Another preload that wraps any other finds the next one in glibc's table, and must not be sent
+// back to us.
+void redirect(const os::ElfImage& libc, Reach done, Reach wanted) {
+  const Elf64_Phdr* segment = libc.segment_at(address_of(libc.default_definition("malloc")));
+  if (segment == nullptr || (segment->p_flags & PF_W) != 0) return;
+  const Range pages =
+      Range::sized(libc.bias() + segment->p_vaddr, segment->p_memsz).widened_to(kPageSize);
+  const int access = PROT_READ | ((segment->p_flags & PF_X) != 0 ? PROT_EXEC : 0);
+  if (!os::protect(pages, access | PROT_WRITE)) return;
+  os::ElfImage::own().for_each_export([&](const char* name, Address ours) {
+    const bool chosen =
+        is_allocator_function(name)
+            ? done == Reach::kNothing
+            : wanted == Reach::kEverything && libc.segment_at(find_next(name)) != nullptr;
+    if (!chosen) return;
+    libc.for_each_definition(name, [&](Elf64_Sym& symbol) {
+      if (redirected_count == redirected.size()) return;
+      redirected[redirected_count] = {&symbol, libc.bias() + symbol.st_value};
+      ++redirected_count;
+      __atomic_store_n(&symbol.st_value, ours - libc.bias(), __ATOMIC_SEQ_CST);
+    });
+  });
+  os::protect(pages, access);
+}
+
+// Makes glibc's own symbol table name our functions, for those who look there first.
+void redirect_libc_symbols(Reach wanted) {
+  static constinit os::Mutex mutex;
+  static constinit std::atomic<Reach> done{Reach::kNothing};
+  if (done >= wanted) return;
+  const os::Held held(mutex);
+  find_library_after_ours([&](const os::ElfImage& library) {
+    if (library.default_definition("gnu_get_libc_version") == nullptr) return false;
+    redirect(library, done, wanted);
+    return true;
+  });
+  done = std::max(done.load(), wanted);
 }
 
 }  // namespace
@@ -79,25 +103,10 @@ Address find_next(const char* name) {
   return found;
 }
 
-void redirect_libc_symbols() {
-  static constinit os::Mutex mutex;
-  static constinit std::atomic<bool> done{false};
-  if (done) return;
-  const os::Held held(mutex);
-  find_library_after_ours([](const os::ElfImage& libc) {
-    if (done || libc.default_definition("gnu_get_libc_version") == nullptr) return done.load();
-    os::ElfImage::own().for_each_export([&](const char* name, Address ours) {
-      if (!calls_no_other_wrapper(name, libc)) return;
-      libc.for_each_definition(name, [&](Elf64_Sym& symbol) { redirect(libc, symbol, ours); });
-    });
-    return true;
-  });
-  done = true;
-}
-
 // dlopen searches the paths of whoever called it, so it must be jumped to and not called.
 extern "C" [[gnu::used]] void* gleaner_choose_dlopen(const char* /*path*/, int flags) {
-  if ((flags & RTLD_DEEPBIND) != 0) redirect_libc_symbols();
+  // dlsym on any handle finds glibc's free, which is how ctypes and its like free our blocks.
+  redirect_libc_symbols((flags & RTLD_DEEPBIND) != 0 ? Reach::kEverything : Reach::kAllocator);
   return reinterpret_cast<void*>(GLEANER_NEXT(dlopen));
 }
 

@@ -6,6 +6,7 @@
 #include <sys/sysmacros.h>
 
 #include "interpose/export.h"
+#include "lib/os/file.h"
 
 namespace gleaner::interpose {
 namespace {
@@ -37,9 +38,9 @@ bool Transfer::would_have_moved_all() const {
   if ((flags_ & MSG_WAITALL) != 0) return socket_option<int>(file_, SO_TYPE) == SOCK_STREAM;
   constexpr unsigned kMemoryDevices = 1;  // /dev/zero and /dev/urandom among them.
   constexpr unsigned kKernelLog = 11;
-  struct stat status {};
-  return os::call(SYS_fstat, file_, &status) == 0 && S_ISCHR(status.st_mode) &&
-         major(status.st_rdev) == kMemoryDevices && minor(status.st_rdev) != kKernelLog;
+  const struct stat status = os::File(file_).status();
+  return S_ISCHR(status.st_mode) && major(status.st_rdev) == kMemoryDevices &&
+         minor(status.st_rdev) != kKernelLog;
 }
 
 // Returns 0 if the call should be made now, or else the error that it should end with.

@@ -10,12 +10,14 @@
 #include "lib/os/limits.h"
 #include "lib/os/log.h"
 #include "lib/os/thread.h"
+#include "scanner/barrier/call_trap.h"
 #include "scanner/barrier/protection.h"
 #include "scanner/class_tuning.h"
 #include "scanner/cycle.h"
 #include "scanner/ledger.h"
 #include "scanner/pacer.h"
 #include "scanner/parking/parker.h"
+#include "scanner/sandbox.h"
 #include "scanner/world/process_files.h"
 #include "scanner/world/signal_actions.h"
 #include "scanner/world/stopped_world.h"
@@ -26,6 +28,12 @@ namespace {
 // How often the idle collector gives free memory back and looks at the clock.
 constexpr Nanos kTick = kSecond;
 
+// Padding smaller blocks would cost up to half their memory. Parking loses nothing without it, but
+// buffers that hold their own end would keep each other alive.
+constexpr std::size_t kPaddedWhenParking = 256;
+
+constexpr std::string_view kFiltered = "a seccomp filter forbids calls that the collector needs";
+
 constinit const Config* settings = nullptr;
 constinit int own_process = 0;  // The child of a vfork shares all this, and must leave it alone.
 
@@ -34,7 +42,6 @@ constinit os::Mutex control;
 constinit os::BareThread thread;
 constinit int absences = 0;
 constinit bool wanted = false;
-constinit const char* forbidden = nullptr;
 constinit Relaxed<bool> cannot_run;
 constinit Nanos next_start_attempt = 0;
 constinit std::atomic<bool> retiring{false};
@@ -186,6 +193,17 @@ class Collector {
   Pace pace_;
 };
 
+void rule_out_collector(std::string_view why) {
+  heap::policy.attention.set(SIZE_MAX);
+  if (!cannot_run.exchange(true)) os::warn(Text() << "not collecting: " << why);
+}
+
+// A filter may forbid even getpid, and then also forbids the collector.
+bool is_vfork_child() {
+  const int process = os::process_id();
+  return process > 0 && process != own_process;
+}
+
 void run_collector() {
   os::name_this_thread("gleaner");
   forget_cycles();
@@ -194,10 +212,9 @@ void run_collector() {
     world::process_files.open();
     parking::open_spill_directory(*settings);
     Collector().run();
+    barrier::disarm_all_threads();
   } else {
-    os::warn(Text() << "not collecting: the collector may not have descriptors of its own");
-    heap::policy.attention.set(SIZE_MAX);
-    cannot_run.set(true);
+    rule_out_collector("the collector may not have descriptors of its own");
   }
   os::stop_log_relay();
   os::advance(progress);
@@ -206,9 +223,8 @@ void run_collector() {
 // Returns whether the collector is running, or will be once nobody needs it absent.
 bool start(const os::Held&) {
   wanted = true;
-  if (forbidden != nullptr && !cannot_run.exchange(true)) {
-    os::warn(Text() << "not collecting: " << forbidden);
-  }
+  examine_inherited_filter();
+  if (!can_collect_without(os::forbidden_calls)) rule_out_collector(kFiltered);
   if (cannot_run.get()) {
     heap::policy.attention.set(SIZE_MAX);
     return false;
@@ -269,9 +285,10 @@ void configure(const Config& config) {
   open_ledger();
   // These modes act or report on the mark alone, so it must be as exact as can be from the start.
   if (config.mode == Mode::kReclaim || config.mode == Mode::kReport) {
-    heap::policy.padding = 1;
+    heap::policy.pad_from = 0;
     scrub_small_classes();
   }
+  if (config.mode == Mode::kPark) heap::policy.pad_from = kPaddedWhenParking;
   await_growth();
 }
 
@@ -283,13 +300,13 @@ void heap_grew(std::size_t bytes) {
     return os::advance(doorbell);
   }
   // A signal handler may have interrupted this very thread while it held the lock.
-  if (os::process_id() != own_process || !control.try_lock()) return;
+  if (is_vfork_child() || !control.try_lock()) return;
   control.unlock();
   start_collector();
 }
 
 void start_collector() {
-  if (settings->mode != Mode::kOff && os::process_id() == own_process) start(os::Held(control));
+  if (settings->mode != Mode::kOff && !is_vfork_child()) start(os::Held(control));
 }
 
 void open_collector_files() {
@@ -298,7 +315,7 @@ void open_collector_files() {
 }
 
 void collect() {
-  if (settings->mode == Mode::kOff || os::process_id() != own_process) return;
+  if (settings->mode == Mode::kOff || is_vfork_child()) return;
   heap::flush_this_thread();
   const std::uint64_t ticket = ++cycles_asked;
   os::advance(doorbell);
@@ -310,7 +327,7 @@ void collect() {
 }
 
 void repeat_on_collector(long number, const std::array<long, 5>& arguments) {
-  if (os::process_id() != own_process) return;
+  if (is_vfork_child()) return;
   const os::Held held(control);
   if (thread.id() == 0) return;
   Errand call{number, arguments, -ESRCH};
@@ -327,7 +344,7 @@ void repeat_on_collector(long number, const std::array<long, 5>& arguments) {
   }
 }
 
-WithoutCollector::WithoutCollector() : in_charge_(os::process_id() == own_process) {
+WithoutCollector::WithoutCollector() : in_charge_(!is_vfork_child()) {
   if (!in_charge_) return;
   const os::Held held(control);
   ++absences;
@@ -340,9 +357,24 @@ WithoutCollector::~WithoutCollector() {
   if (--absences == 0 && wanted) start(held);
 }
 
-void forbid_collector(const char* why) {
+long install_filter(Address program, FunctionRef<long()> install) {
+  if (is_vfork_child()) return install();
+  const WithoutCollector absent;
+  const os::CallSet before = os::forbidden_calls;
+  const os::CallSet punished = calls_punished_by(program);
+  // Afterwards we may not be able to say it.
+  if (wanted && !can_collect_without(punished)) rule_out_collector(kFiltered);
+  warn_successors(punished);
+  os::forbidden_calls |= punished;
+  const long result = install();
+  if (result < 0) os::forbidden_calls = before;
+  return result;
+}
+
+void end_collector() {
   const os::Held held(control);
-  forbidden = why;
+  cannot_run.set(true);
+  retire(held);
 }
 
 void collector_after_fork() {

@@ -4,6 +4,8 @@
 
 #include <array>
 
+#include "lib/base/address.h"
+#include "lib/base/function_ref.h"
 #include "lib/config/config.h"
 
 namespace gleaner::scanner {
@@ -38,8 +40,11 @@ class [[nodiscard]] WithoutCollector {
   bool in_charge_;
 };
 
-// There will be no more cycles in this process or its children. Says why, when one is wanted.
-void forbid_collector(const char* why);
+// `install()` puts the seccomp filter at `program` in force, or strict mode if that is 0.
+long install_filter(Address program, FunctionRef<long()> install);
+
+// For a process whose last thread is about to exit without ending it.
+void end_collector();
 
 void collector_after_fork();
 

@@ -22,10 +22,10 @@ namespace {
 using barrier::Barrier;
 using barrier::unscanned;
 
-// After this many failures of the barrier, the cycle does without one.
+// After this many failures of the barrier, the cycle does without one. After half, it insists.
 constexpr int kMostSpoiledAttempts = 4;
 // After this many remarks that ran out of time, the next takes as long as it needs.
-constexpr int kMostShortRemarks = 12;
+constexpr int kMostShortRemarks = 8;
 constexpr int kMostFailedStops = 3;
 
 constinit MarkTable table;
@@ -52,7 +52,8 @@ class Cycle {
     record_.concurrent = os::now() - start - record_.arming_stops - record_.remark_stops;
     record_.heap_at_end = heap::usage();
     record_.survey_only = !confirmed;
-    if (confirmed) dispose();
+    if (confirmed) {
+ dispose(); } else if (outcome_.cancelled.empty()) { learn_from(candidates_); }
     table.clear();
     return outcome_;
   }
@@ -83,21 +84,30 @@ class Cycle {
 
   bool is_worth_going_on() {
     if (request_.forced || request_.config.stress) return true;
-    const Tally candidates = sweep(table, Disposal::kCountOnly);
-    if (is_worth_confirming(request_.config, candidates.lost, candidates.reached)) {
-      request_.on_leak_found();
-      return true;
-    }
-    learn_from(candidates);
-    return false;
+    if (!has_many_candidates()) return false;
+    // A growing program hangs its old data from new blocks, which no pointer leads the mark into.
+    heap::page_heap.for_each_active_run([](Range run) { unscanned.add(run); });
+    marker_.rescan_only_new_blocks(true);
+    const bool surveyed = survey();
+    marker_.rescan_only_new_blocks(false);
+    if (!surveyed || !has_many_candidates()) return false;
+    request_.on_leak_found();
+    return true;
+  }
+
+  bool has_many_candidates() {
+    candidates_ = sweep(table, Disposal::kCountOnly);
+    return is_worth_confirming(request_.config, candidates_.lost, candidates_.reached);
   }
 
   bool confirm() {
-    if (heap::policy.padding != 0) marker_.decode_pointers();
+    // All black memory is about to be scanned again, so the survey need not have decoded.
+    if (heap::policy.pads_everything() && !marker_.decode_pointers())
+      return cancel("there is no memory for the marks");
     for (int attempt = 1;; ++attempt) {
       const Barrier& barrier = attempt <= kMostSpoiledAttempts ? *barrier_ : barrier::kNone;
       record_.barrier = barrier.name;
-      const bool began = barrier.begin();
+      const bool began = barrier.begin(attempt > kMostSpoiledAttempts / 2);
       record_.arming_stops += account_for_stops();
       const Result result = began ? converge(barrier) : Result::kSpoiled;
       record_.remark_stops += account_for_stops();
@@ -107,25 +117,41 @@ class Cycle {
     }
   }
 
-  // A remark that runs out of time has still held the writers back while it worked, so a program
-  // that dirties pages as fast as we clean them loses ground with each one.
   Result converge(const Barrier& barrier) {
     for (int remarks = 0;; ++remarks) {
-      if (const Result cleaned = clean(barrier); cleaned != Result::kDone) return cleaned;
+      if (const Result cleaned = clean(barrier, remarks); cleaned != Result::kDone) return cleaned;
       const bool may_overrun = remarks >= kMostShortRemarks || &barrier == &barrier::kNone;
       const Result result = remark(barrier, may_overrun);
       if (result != Result::kOutOfTime) return result;
     }
   }
 
-  Result clean(const Barrier& barrier) {
+  Result clean(const Barrier& barrier, int failed_remarks) {
     constexpr std::size_t kFewPages = 32;
     for (std::size_t before = SIZE_MAX / 4;;) {
       if (!barrier.clean()) return Result::kSpoiled;
       const std::size_t pages = count_unscanned_pages();
-      if (const Result traced = trace(kForever); traced != Result::kDone) return traced;
+      const Result traced =
+          failed_remarks < 2 ? trace(kForever) : trace_with_brakes(failed_remarks);
+      if (traced != Result::kDone) return traced;
       if (pages <= kFewPages || pages * 4 > before * 3) return Result::kDone;
       before = pages;
+    }
+  }
+
+  // The program dirties pages as fast as we clean them. So it runs only in slices, which are
+  // shorter after each remark that fails.
+  Result trace_with_brakes(int failed_remarks) {
+    const Nanos target = request_.config.pause;
+    const Nanos slice = std::max(2 * target >> failed_remarks, 30 * kMicrosecond);
+    for (;;) {
+      if (const Result result = trace(os::now() + slice); result != Result::kOutOfTime)
+        return result;
+      const world::StoppedWorld stopped;
+      if (!stopped.failure().empty()) return trace(kForever);
+      const Result result =
+          trace(std::max(stopped.began() + target * 3 / 4, os::now() + target / 4));
+      if (result != Result::kOutOfTime) return result;
     }
   }
 
@@ -242,6 +268,7 @@ class Cycle {
   CycleRecord& record_ = outcome_.record;
   Marker marker_{table, request_.give_up};
   const Barrier* barrier_ = &barrier::kNone;
+  Tally candidates_;
   int failed_stops_ = 0;
   bool read_everything_ = false;
 };

@@ -6,7 +6,8 @@
 // 3. confirm   Turn the barrier on, and scan all black memory again for pointers to white blocks.
 //              Repeat over the pages dirtied meanwhile, while that makes them fewer.
 // 4. remark    Stop the threads. Scan the last dirty pages and the roots. If that would overrun the
-//              pause target, let the threads go and return to 3. What is now white is garbage.
+//              pause target, let the threads go and return to 3, slowing them if that keeps
+//              happening. What is now white is garbage.
 // 5. dispose   Beside the program again: reclaim the garbage, or park it, or only count it.
 //
 // Invariant [doubt-cancels]: nothing is disposed of unless steps 1 to 4 all succeeded.

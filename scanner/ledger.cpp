@@ -43,7 +43,8 @@ void enter_in_ledger(const CycleRequest& request, const CycleOutcome& outcome,
   totals.longest_stop.set(std::max<std::uint64_t>(totals.longest_stop.get(), record.longest_stop));
 
   if (!outcome.cancelled.empty()) {
-    if (!request.give_up) ++cancelled_in_a_row;
+    if (request.give_up) return;  // It only stood aside, and begins again at once.
+    ++cancelled_in_a_row;
     if (is_worth_a_warning(request.config)) {
       os::warn(Text() << "cycle " << request.number << " cancelled: " << outcome.cancelled);
     }

@@ -47,12 +47,15 @@ class MarkTable {
 
     explicit operator bool() const { return word_ != 0; }
     [[nodiscard]] SpanMarks& marks() const { return *pointer_to<SpanMarks>(word_ >> 16); }
-    [[nodiscard]] std::size_t slot_at(Address address) const {
-      const std::size_t offset = (word_ & 0xff00) << 8 | address % heap::kUnitSize;
-      return heap::kDividers[word_ & heap::BinId::kClassMask].divide(offset).slot;
-    }
+    [[nodiscard]] std::size_t slot_at(Address address) const { return divide(address).slot; }
+    [[nodiscard]] bool is_slot_start(Address address) const { return divide(address).exact; }
 
    private:
+    [[nodiscard]] heap::SlotDivider::Result divide(Address address) const {
+      const std::size_t offset = (word_ & 0xff00) << 8 | address % heap::kUnitSize;
+      return heap::kDividers[word_ & heap::BinId::kClassMask].divide(offset);
+    }
+
     std::uint64_t word_ = 0;
   };
 

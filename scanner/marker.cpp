@@ -3,7 +3,6 @@
 #include <span>
 #include <utility>
 
-#include "scanner/encodings.h"
 #include "scanner/roots/careful_reader.h"
 
 namespace gleaner::scanner {
@@ -12,6 +11,9 @@ namespace {
 using heap::State;
 
 constexpr std::size_t kOverlap = cpu::kPointerBytes - 1;
+
+// The CPU fetches the rest by itself once it sees us read in order.
+constexpr std::size_t kMostToFetch = 256;
 
 // A large block is scanned this much at a time, and only where it has been touched.
 constexpr std::size_t kLargePiece = 512 * kKiB;
@@ -46,20 +48,23 @@ void Marker::shade_found() {
 }
 
 void Marker::scan(Range memory) {
-  const Range targets = table_.covered();
+  const Range targets = decoding_ ? decoder_.targets() : table_.covered();
   work_since_check_ += memory.size() + 64;
   for (Address at = memory.start; at < memory.end; at += kPieceBytes) {
     const Range piece{at, std::min(memory.end, at + kPieceBytes + kOverlap)};
-    found_end_ = filter_(piece, targets, found_end_);
-    if (decoding_) found_end_ = find_encoded(memory, at, kPieceBytes, table_, found_end_);
+    Address* const first = std::exchange(found_end_, filter_(piece, targets, found_end_));
+    if (decoding_) found_end_ = decoder_.decode(memory, piece, {first, found_end_});
     if (found_end_ >= found_.data() + kBatch) shade_found();
   }
 }
 
 // Memory parallelism is what makes marking fast: many blocks are on their way at once.
 inline void Marker::scan_soon(Range memory) {
-  __builtin_prefetch(pointer_to(memory.start));
-  __builtin_prefetch(pointer_to(std::min(memory.end - 1, memory.start + 64)));
+  if (memory.empty()) return;
+  const Address end = std::min(memory.end, memory.start + kMostToFetch);
+  for (Address line = align_down(memory.start, 64); line < end; line += 64) {
+    __builtin_prefetch(pointer_to(line));
+  }
   if (waiting_in_ - waiting_out_ == kLookAhead) scan(waiting_[waiting_out_++ % kLookAhead]);
   waiting_[waiting_in_++ % kLookAhead] = memory;
 }
@@ -137,17 +142,18 @@ bool Marker::drain(Nanos deadline) {
 // their pages will be dirty, and all that matters is to stay inside `part`.
 void Marker::rescan_span(const heap::Span& span, Range part) {
   const Range slots = span.slots_in(part).within({0, span.slots});
-  const bool custom = heap::custom_pages.overlaps(span.memory().within(heap::heap_range()));
+  const Range with_edges{part.start - sizeof(Address), part.end + sizeof(Address)};
+  const bool custom = heap::custom_pages.overlaps(with_edges);
   RangeJoiner joiner([&](Range run) {
     const Range blocks = span.slot_memory(run);
-    if (custom || span.size_class == heap::kLargeClass) {
+    if (custom || part.size() >= kLargePiece) {
       scan_part_of_block(blocks.within(part), blocks);
     } else {
-      scan_soon(blocks.within({part.start - sizeof(Address), part.end + sizeof(Address)}));
+      scan_soon(blocks.within(with_edges));
     }
   });
   for_each_word(slots, [&](std::size_t group, std::uint64_t mask) {
-    const std::uint64_t old =
+    const std::uint64_t old = only_new_ ? 0 :
         span.slots_that_are(group, State::kOld) | span.slots_that_are(group, State::kLeaked);
     // A slot never turns old during a cycle, so reading the new ones last misses none.
     const std::uint64_t black =

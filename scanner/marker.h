@@ -8,6 +8,7 @@
 #include <array>
 
 #include "lib/heap/page_set.h"
+#include "scanner/encodings.h"
 #include "scanner/mark_table.h"
 
 namespace gleaner::scanner {
@@ -21,7 +22,10 @@ class Marker {
   void scan(Range memory);
 
   // From now on, also looks for pointers that are stored in the exact encodings.
-  void decode_pointers() { decoding_ = true; }
+  [[nodiscard]] bool decode_pointers() { return decoding_ = decoder_.prepare(table_); }
+
+  // Whether rescan() leaves out the blocks that were marked, and so have been scanned once.
+  void rescan_only_new_blocks(bool only_new) { only_new_ = only_new; }
 
   // Both return false if they stopped early. They can be called again to go on.
 
@@ -52,7 +56,9 @@ class Marker {
   MarkTable& table_;
   const std::atomic<bool>& give_up_;
   cpu::PointerFilter filter_ = cpu::pointer_filters().front();
+  Decoder decoder_;
   bool decoding_ = false;
+  bool only_new_ = false;
   bool read_everything_ = true;
 
   SpanMarks* first_grey_ = nullptr;
@@ -66,7 +72,7 @@ class Marker {
   std::size_t waiting_out_ = 0;
 
   Address* found_end_ = found_.data();
-  std::array<Address, kBatch + 2 * kPieceBytes> found_;
+  std::array<Address, kBatch + 3 * kPieceBytes> found_;
 };
 
 }  // namespace gleaner::scanner

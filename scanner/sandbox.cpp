@@ -1,88 +1,179 @@
 #include "scanner/sandbox.h"
 
-#include <sched.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
 
 #include <algorithm>
 #include <array>
 #include <span>
 
 #include "lib/heap/hooks.h"
-#include "lib/os/careful_read.h"
 #include "lib/os/file.h"
+#include "lib/os/memory.h"
 #include "lib/os/seccomp.h"
+#include "lib/os/signals.h"
 #include "lib/os/thread.h"
-#include "scanner/barrier/call_trap.h"
-#include "scanner/barrier/uffd.h"
-#include "scanner/collector.h"
 
 namespace gleaner::scanner {
 namespace {
 
+enum Need : bool { kOptional, kEssential };
+
 // With the arguments that filters are known to look at.
 struct Call {
+  Need need;
   long number;
-  std::array<std::uint64_t, 4> arguments{};
+  std::array<long, 4> arguments{};
 };
 
-constexpr std::uint64_t kReadWrite = PROT_READ | PROT_WRITE;
-constexpr std::uint64_t kUnknownIoctl = 0xc0606610;
+constexpr long kReadWrite = PROT_READ | PROT_WRITE;
+constexpr long kPagemapScan = 0xc0606610;
 
+// Every call that gleaner makes of its own accord, but for mmap, munmap, futex and rt_sigreturn,
+// without which glibc's malloc or any handler would be killed too.
 // clang-format off
-constexpr std::array<Call, 46> kCollectorCalls{{
-    {SYS_clone, {os::BareThread::kCloneFlags}}, {SYS_exit}, {SYS_prctl, {PR_SET_NAME}},
-    {SYS_close_range}, {SYS_getpid}, {SYS_gettid}, {SYS_tgkill}, {SYS_rt_tgsigqueueinfo},
-    {SYS_rt_sigaction}, {SYS_rt_sigprocmask}, {SYS_rt_sigreturn}, {SYS_rt_sigpending},
-    {SYS_futex, {0, FUTEX_WAIT_PRIVATE}}, {SYS_futex, {0, FUTEX_WAKE_PRIVATE}}, {SYS_futex, {0, FUTEX_WAIT}},
-    {SYS_clock_gettime, {CLOCK_THREAD_CPUTIME_ID}}, {SYS_clock_getres}, {SYS_nanosleep},
-    {SYS_sched_getaffinity}, {SYS_sysinfo},
-    {SYS_openat, {0, 0, O_RDONLY | O_CLOEXEC | O_NOCTTY}}, {SYS_openat, {0, 0, O_RDWR | O_TMPFILE}},
-    {SYS_close}, {SYS_pread64}, {SYS_pwrite64}, {SYS_write}, {SYS_lseek}, {SYS_getdents64},
-    {SYS_fstat}, {SYS_fstatfs}, {SYS_fcntl, {2, F_GETFL}}, {SYS_ioctl, {3, kUnknownIoctl}},
-    {SYS_ftruncate}, {SYS_fdatasync}, {SYS_fadvise64}, {SYS_getsockopt}, {SYS_ppoll},
-    {SYS_process_vm_readv}, {SYS_mincore}, {SYS_munmap},
-    {SYS_mmap, {0, 0, kReadWrite, MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE}},
-    {SYS_madvise, {0, 0, MADV_DONTNEED}}, {SYS_madvise, {0, 0, MADV_RANDOM}},
-    {SYS_madvise, {0, 0, MADV_DONTDUMP}}, {SYS_rt_sigtimedwait}, {SYS_unlinkat}}};
-constexpr std::array<Call, 1> kUffdCalls{{{SYS_userfaultfd}}};
-constexpr std::array<Call, 3> kTrapCalls{{
-    {SYS_prctl, {PR_SET_SYSCALL_USER_DISPATCH}}, {SYS_mprotect, {0, 0, kReadWrite}}, {SYS_sched_yield}}};
-constexpr std::array<Call, 2> kAdviceCalls{{
-    {SYS_madvise, {0, 0, MADV_HUGEPAGE}}, {SYS_madvise, {0, 0, MADV_NOHUGEPAGE}}}};
+constexpr auto kCalls = std::to_array<Call>({
+    {kEssential, SYS_clone, {os::BareThread::kCloneFlags}},
+    {kEssential, SYS_getpid}, {kEssential, SYS_gettid}, {kEssential, SYS_tgkill},
+    {kEssential, SYS_rt_tgsigqueueinfo}, {kEssential, SYS_rt_sigaction},
+    {kEssential, SYS_rt_sigprocmask}, {kEssential, SYS_close}, {kEssential, SYS_pread64},
+    {kEssential, SYS_openat, {AT_FDCWD, 0, O_RDONLY | O_CLOEXEC | O_NOCTTY}},
+    {kEssential, SYS_openat, {3, 0, O_RDWR | O_TMPFILE | O_CLOEXEC}},
+    {kEssential, SYS_lseek}, {kEssential, SYS_getdents64},
+    {kOptional, SYS_close_range}, {kOptional, SYS_unshare, {CLONE_FILES}}, {kOptional, SYS_kill},
+    {kOptional, SYS_prctl, {PR_SET_NAME}}, {kOptional, SYS_prctl, {PR_SET_SYSCALL_USER_DISPATCH}},
+    {kOptional, SYS_mprotect, {0, 0, kReadWrite}}, {kOptional, SYS_sched_yield},
+    {kOptional, SYS_userfaultfd}, {kOptional, SYS_ioctl, {3, kPagemapScan}},
+    {kOptional, SYS_process_vm_readv}, {kOptional, SYS_mincore}, {kOptional, SYS_sysinfo},
+    {kOptional, SYS_madvise, {0, 0, MADV_DONTNEED}}, {kOptional, SYS_madvise, {0, 0, MADV_RANDOM}},
+    {kOptional, SYS_madvise, {0, 0, MADV_DONTDUMP}}, {kOptional, SYS_madvise, {0, 0, MADV_HUGEPAGE}},
+    {kOptional, SYS_madvise, {0, 0, MADV_NOHUGEPAGE}},
+    {kOptional, SYS_pwrite64}, {kOptional, SYS_ftruncate}, {kOptional, SYS_fdatasync},
+    {kOptional, SYS_fadvise64}, {kOptional, SYS_fstatfs}, {kOptional, SYS_unlinkat},
+    {kOptional, SYS_write, {2}}, {kOptional, SYS_newfstatat}, {kOptional, SYS_fcntl, {2, F_GETFL}},
+    {kOptional, SYS_rt_sigpending}, {kOptional, SYS_rt_sigtimedwait}, {kOptional, SYS_getsockopt},
+    {kOptional, SYS_clock_gettime, {CLOCK_THREAD_CPUTIME_ID}}, {kOptional, SYS_clock_getres},
+    {kOptional, SYS_nanosleep}, {kOptional, SYS_sched_getaffinity}, {kOptional, SYS_getgroups},
+    {kOptional, SYS_getcwd}});
 // clang-format on
 
-template <typename Survives>
-FilterVerdict judge(Survives survives) {
-  return {survives(kCollectorCalls), survives(kUffdCalls), survives(kTrapCalls),
-          survives(kAdviceCalls)};
+// The kernel has ignored RLIMIT_LOCKS since 2.4, and exec keeps it.
+constexpr rlim_t kHostileFilterMark = 0x676c6e72;
+
+constinit bool inherited_unexamined = false;
+
+os::CallSet all_calls() {
+  os::CallSet calls;
+  for (const Call& call : kCalls) calls.add(call.number);
+  return calls;
+}
+
+// Runs in a child that is there to be killed. Under a second filter that fails every call, nothing
+// is done, and yet the first filter's harsher answers still count.
+[[noreturn]] void try_calls(std::atomic<std::size_t>& next) {
+  constexpr std::array<sock_filter, 4> kFailAllButExit{{
+      BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0),
+      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_exit_group, 0, 1),
+      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | ENOSYS),
+  }};
+  const sock_fprog program{kFailAllButExit.size(),
+                           const_cast<sock_filter*>(kFailAllButExit.data())};
+  cpu::system_call(SYS_prctl, PR_SET_DUMPABLE, 0);
+  cpu::system_call(SYS_prctl, PR_SET_NO_NEW_PRIVS, 1);
+  if (cpu::system_call(SYS_prctl, PR_SET_SECCOMP, SECCOMP_MODE_FILTER, os::as_argument(&program)) ==
+      0) {
+    while (next++ < kCalls.size()) {
+      const auto [need, number, arguments] = kCalls[next - 1];
+      cpu::system_call(number, arguments[0], arguments[1], arguments[2], arguments[3]);
+    }
+  }
+  for (;;) cpu::system_call(SYS_exit_group);
+}
+
+// The children send no signal when they end, and the program's wait() does not see them.
+os::CallSet probe() {
+  const long page =
+      cpu::system_call(SYS_mmap, 0, kPageSize, kReadWrite, MAP_SHARED | MAP_ANONYMOUS, -1);
+  if (os::failed(page)) return all_calls();
+  auto& next = *pointer_to<std::atomic<std::size_t>>(page);
+  os::CallSet punished;
+  const os::SignalsBlocked blocked;
+  while (next < kCalls.size()) {
+    const std::size_t before = next;
+    const long child = cpu::system_call(SYS_clone, CLONE_VFORK);
+    if (child == 0) try_calls(next);
+    if (child > 0) cpu::system_call(SYS_wait4, child, 0, __WALL);
+    if (next == before) {
+      punished = all_calls();
+      break;
+    }
+    if (next <= kCalls.size()) punished.add(kCalls[next - 1].number);
+  }
+  cpu::system_call(SYS_munmap, page, kPageSize);
+  return punished;
 }
 
 }  // namespace
 
-FilterVerdict judge_filter(Address program) {
-  sock_fprog header{};
-  if (os::copy_readable(Range::sized(program, sizeof header), &header) != sizeof header) return {};
+os::CallSet calls_punished_by(Address program) {
+  if (program == 0) return all_calls();
+  const auto& header = *pointer_to<const sock_fprog>(program);
   const std::span<const sock_filter> steps(header.filter,
                                            header.filter != nullptr ? header.len : 0);
-  return judge([&](std::span<const Call> calls) {
-    return std::ranges::all_of(calls, [&](const Call& call) {
-      seccomp_data data{};
-      data.nr = static_cast<int>(call.number);
-      data.arch = cpu::kCallConvention;
-      std::ranges::copy(call.arguments, data.args);
-      const std::uint32_t action = os::run_filter(steps, data) & SECCOMP_RET_ACTION_FULL;
-      return action == SECCOMP_RET_ALLOW || action == SECCOMP_RET_LOG ||
-             action == SECCOMP_RET_ERRNO;
-    });
-  });
+  os::CallSet punished;
+  for (const Call& call : kCalls) {
+    seccomp_data data{};
+    data.nr = static_cast<int>(call.number);
+    data.arch = cpu::kCallConvention;
+    std::ranges::copy(call.arguments, data.args);
+    const std::uint32_t action = os::run_filter(steps, data) & SECCOMP_RET_ACTION_FULL;
+    if (action != SECCOMP_RET_ALLOW && action != SECCOMP_RET_LOG && action != SECCOMP_RET_ERRNO) {
+      punished.add(call.number);
+    }
+  }
+  return punished;
 }
 
-void obey(const FilterVerdict& verdict) {
-  if (!verdict.collector)
-    forbid_collector("a seccomp filter forbids calls that the collector needs");
-  if (!verdict.uffd) barrier::forbid_uffd();
-  if (!verdict.call_traps) barrier::forbid_call_traps();
-  if (!verdict.huge_page_advice) heap::policy.gives_huge_page_advice.set(false);
+void warn_successors(const os::CallSet& punished) {
+  const bool probe_is_fatal =
+      punished.has(SYS_clone) || punished.has(SYS_rt_sigprocmask) || punished.has(SYS_getpid);
+  rlimit limit{};
+  if (!probe_is_fatal || os::forbidden_calls.has(SYS_clone) ||
+      os::call(SYS_prlimit64, 0, RLIMIT_LOCKS, nullptr, &limit) != 0)
+    return;
+  limit.rlim_cur = kHostileFilterMark;
+  os::call(SYS_prlimit64, 0, RLIMIT_LOCKS, &limit, nullptr);
+}
+
+// Only by calls that the loader has just made too.
+void notice_inherited_filter() {
+  if (os::OpenFile("/proc/self/status").number_after("Seccomp:").value_or(0) == 0) return;
+  rlimit limit{};
+  os::call(SYS_prlimit64, 0, RLIMIT_LOCKS, nullptr, &limit);
+  if (limit.rlim_cur == kHostileFilterMark) {
+    os::forbidden_calls = all_calls();
+    for (const long number : {SYS_openat, SYS_close, SYS_newfstatat, SYS_mprotect, SYS_write}) {
+      os::forbidden_calls.remove(number);
+    }
+  } else {
+    inherited_unexamined = true;
+    heap::policy.gives_huge_page_advice.set(false);
+  }
+}
+
+void examine_inherited_filter() {
+  if (!std::exchange(inherited_unexamined, false)) return;
+  // If the program has added a filter that rules the collector out, the probe may be fatal.
+  if (!can_collect_without(os::forbidden_calls)) return;
+  os::forbidden_calls |= probe();
+  heap::policy.gives_huge_page_advice.set(true);
+}
+
+bool can_collect_without(const os::CallSet& calls) {
+  return std::ranges::none_of(
+      kCalls, [&](const Call& call) { return call.need == kEssential && calls.has(call.number); });
 }
 
 }  // namespace gleaner::scanner

@@ -16,7 +16,7 @@ void* exhausted() {
 }
 
 std::size_t padded(std::size_t bytes) {
-  return std::min(bytes, os::kMaxHeapBytes + 1) + policy.padding;
+  return policy.padded(std::min(bytes, os::kMaxHeapBytes + 1));
 }
 
 // Spans are aligned to a unit, so a slot is aligned to any power of two that divides its size.
@@ -165,18 +165,18 @@ std::size_t usable_size(const void* pointer) {
   const SizeClass size_class = entry.bin().size_class();
   if (const auto [slot, exact] = kDividers[size_class].divide(entry.offset_in_span(block));
       exact && is_live(entry.span().states()[slot].get())) [[likely]] {
-    return kShapes[size_class].size - policy.padding;
+    return policy.usable(kShapes[size_class].size);
   }
   const LockedSpan span(block, LockedSpan::Dormant::kRevive);
   const SlotState* state = span ? state_at(*span, block) : nullptr;
-  return state != nullptr && is_allocated(state->get()) ? span->slot_size - policy.padding : 0;
+  return state != nullptr && is_allocated(state->get()) ? policy.usable(span->slot_size) : 0;
 }
 
 std::size_t size_granted(std::size_t bytes, std::size_t alignment) {
   hooks.before_first_use();
   const SizeClass size_class = aligned_class_of(padded(bytes), std::max(alignment, kMinAlignment));
-  if (size_class != kLargeClass) return kShapes[size_class].size - policy.padding;
-  return units_for(bytes) > kMaxUnits ? 0 : units_for(bytes) * kUnitSize - policy.padding;
+  if (size_class != kLargeClass) return policy.usable(kShapes[size_class].size);
+  return units_for(bytes) > kMaxUnits ? 0 : policy.usable(units_for(bytes) * kUnitSize);
 }
 
 void* reallocate(void* pointer, std::size_t bytes) {

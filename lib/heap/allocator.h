@@ -22,7 +22,7 @@ template <void* (*kSlowly)(std::size_t, Address) = allocate_slowly>
 [[gnu::always_inline]] inline void* allocate(std::size_t bytes) {
   if (bytes > kMaxTinySize) [[unlikely]]
     return kSlowly(bytes, call_site());
-  Bin& bin = (*this_thread)[BinId(tiny_class_of(bytes + policy.padding))];
+  Bin& bin = (*this_thread)[BinId(tiny_class_of(policy.padded(bytes)))];
   if (bin.has_recent()) [[likely]]
     return bin.take_recent();
   if (bin.has_window()) [[likely]]

@@ -31,12 +31,20 @@ struct ClassPolicy {
 };
 
 struct Policy {
-  // Added to every request: 1 or 0. With 1, a pointer just past a block still lies in its slot and
-  // is told from a pointer to the next block.
-  std::size_t padding = 0;
+  // A request of this size or more gets one byte extra. A pointer just past such a block still lies
+  // in its slot, and is told from a pointer to the next block. Set before the first allocation.
+  std::size_t pad_from = SIZE_MAX;
   Relaxed<std::size_t> attention{SIZE_MAX};
   Relaxed<bool> gives_huge_page_advice{true};
   std::array<ClassPolicy, kClassCount> classes{};
+
+  [[nodiscard]] std::size_t padded(std::size_t bytes) const {
+    return bytes + (bytes >= pad_from ? 1 : 0);
+  }
+  [[nodiscard]] std::size_t usable(std::size_t slot_size) const {
+    return slot_size - (slot_size > pad_from ? 1 : 0);
+  }
+  [[nodiscard]] bool pads_everything() const { return pad_from == 0; }
 };
 inline constinit Policy policy;
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <fcntl.h>
+#include <sys/stat.h>
 
 #include <optional>
 #include <string_view>
@@ -29,6 +30,13 @@ class File {
 
   [[nodiscard]] bool is_open() const { return number_ >= 0; }
   [[nodiscard]] long number() const { return number_; }
+
+  // All zeros on failure.
+  [[nodiscard]] struct stat status() const {
+    struct stat status {};
+    call(SYS_newfstatat, number_, "", &status, AT_EMPTY_PATH);
+    return status;
+  }
 
   [[nodiscard]] long read_at(std::size_t offset, void* into, std::size_t bytes) const {
     return call(SYS_pread64, number_, into, bytes, offset);

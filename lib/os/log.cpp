@@ -44,13 +44,13 @@ Text log_path() {
 // A daemon may have closed descriptor 2, and the number may now be a client's socket or a data
 // file. Besides the original, only a file opened for appending is taken for a log.
 bool standard_error_is_a_log() {
-  struct stat now {};
-  if (call(SYS_fstat, kStandardError.number(), &now) != 0) return false;
+  const struct stat now = kStandardError.status();
+  if (now.st_mode == 0) return false;
   if (now.st_dev == first_standard_error.st_dev && now.st_ino == first_standard_error.st_ino) {
     return true;
   }
   return S_ISREG(now.st_mode) &&
-         (call(SYS_fcntl, kStandardError.number(), F_GETFL) & O_APPEND) != 0;
+         (std::max(call(SYS_fcntl, kStandardError.number(), F_GETFL), 0L) & O_APPEND) != 0;
 }
 
 // A closed pipe or a file size limit answers a write with a signal, which is not the program's.
@@ -111,7 +111,7 @@ void log_from_collector(const Text& line) {
 }  // namespace
 
 void set_log_destination(std::string_view path) {
-  call(SYS_fstat, kStandardError.number(), &first_standard_error);
+  first_standard_error = kStandardError.status();
   if (path.empty() || path == "/dev/stderr") return;
   path_pattern = absolute_path(path);
   const OpenFile file(log_path().c_str(), kAppend);

@@ -4,12 +4,33 @@
 
 #include <sys/syscall.h>
 
+#include <array>
 #include <cerrno>
 #include <type_traits>
 
+#include "lib/base/bits.h"
 #include "lib/os/cpu.h"
 
 namespace gleaner::os {
+
+class CallSet {
+ public:
+  [[nodiscard]] constexpr bool has(long number) const {
+    return (words_[number / kWordBits % words_.size()] & bit(number)) != 0;
+  }
+  constexpr void add(long number) { words_[number / kWordBits] |= bit(number); }
+  constexpr void remove(long number) { words_[number / kWordBits] &= ~bit(number); }
+  constexpr void operator|=(const CallSet& other) {
+    for (std::size_t index = 0; index < words_.size(); ++index)
+      words_[index] |= other.words_[index];
+  }
+
+ private:
+  std::array<std::uint64_t, 8> words_{};
+};
+
+// Calls that a seccomp filter would punish. Changed only while our threads are gone.
+inline constinit CallSet forbidden_calls;
 
 template <typename T>
 long as_argument(T value) {
@@ -22,6 +43,8 @@ long as_argument(T value) {
 
 template <typename... Arguments>
 long call(long number, Arguments... arguments) {
+  if (forbidden_calls.has(number)) [[unlikely]]
+    return -EPERM;
   return cpu::system_call(number, as_argument(arguments)...);
 }
 

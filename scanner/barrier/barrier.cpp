@@ -7,13 +7,14 @@
 #include "scanner/barrier/call_trap.h"
 #include "scanner/barrier/protection.h"
 #include "scanner/barrier/uffd.h"
+#include "scanner/world/process_files.h"
 
 namespace gleaner::barrier {
 
 // Every page is dirty, always.
 constinit const Barrier kNone{
     .name = "none",
-    .begin = [] { return true; },
+    .begin = [](bool) { return true; },
     .clean = [] { return true; },
     .list_dirty =
         [](const world::StoppedWorld&) {
@@ -27,6 +28,9 @@ constinit const Barrier kNone{
 const Barrier& choose(BarrierKind wanted) {
   if (wanted == BarrierKind::kNone) return kNone;
   if (wanted != BarrierKind::kMprotect && uffd_works()) return kUffd;
+  // A debugger would stop at every trap.
+  const os::OpenFile status("self/status", O_RDONLY, world::process_files.proc);
+  if (status.number_after("TracerPid:").value_or(0) != 0) return kNone;
   const Barrier& chosen = calls_can_be_trapped() ? kMprotect : kNone;
   static constinit bool warned = false;
   const bool refused =

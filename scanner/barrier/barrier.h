@@ -20,7 +20,8 @@ inline constinit heap::PageSet unscanned;
 struct Barrier {
   std::string_view name;
   // From here on every page is dirty until it is cleaned.
-  bool (*begin)();
+  // With `insist`, a system call that would make it lose track waits until it has ended.
+  bool (*begin)(bool insist);
   // Moves the dirty pages to `unscanned`, and watches them again.
   bool (*clean)();
   // Adds the dirty pages to `unscanned`. They stay dirty.

@@ -19,11 +19,8 @@ Range buffer(Address start, std::size_t bytes) {
 }
 
 // The rest of the block that `pointer` is in, which no correct call writes beyond.
-bool visit_rest_of_block(Address pointer, Visit visit) {
-  if (!heap::heap_range().contains(pointer)) return true;
-  const Range block = heap::block_around(pointer);
-  visit({pointer, std::max(pointer, block.end)});
-  return !block.empty();
+void visit_rest_of_block(Address pointer, Visit visit) {
+  visit({pointer, std::max(pointer, heap::block_around(pointer).end)});
 }
 
 // Each item is copied first, since the array may be as bad as the kernel is about to say it is.
@@ -67,8 +64,8 @@ bool for_each_output(long number, const std::array<Address, 6>& arguments, Visit
     return buffer(start, bytes).within(heap::heap_range()).empty();
   };
   const auto flat = [&](std::initializer_list<Address> pointers) {
-    return std::ranges::all_of(pointers,
-                               [&](Address at) { return visit_rest_of_block(at, visit); });
+    for (const Address pointer : pointers) visit_rest_of_block(pointer, visit);
+    return true;
   };
   // clang-format off
   switch (number) {
@@ -83,6 +80,18 @@ bool for_each_output(long number, const std::array<Address, 6>& arguments, Visit
     case SYS_read: case SYS_pread64: case SYS_getdents64:
       visit(buffer(second, third));
       return true;
+    // Common calls are spelled out, since a register that they do not use may point to a huge block.
+    case SYS_poll: case SYS_ppoll: case SYS_pipe2: case SYS_getrandom:
+      return flat({first, number == SYS_ppoll ? third : 0});
+    case SYS_epoll_wait: case SYS_epoll_pwait: case SYS_fstat: case SYS_clock_gettime:
+    case SYS_nanosleep: case SYS_getrusage:
+      return flat({second});
+    case SYS_newfstatat: case SYS_fcntl: case SYS_sendfile:
+      return flat({third});
+    case SYS_clock_nanosleep:
+      return flat({fourth});
+    case SYS_accept: case SYS_accept4: case SYS_getsockname: case SYS_getpeername:
+      return flat({second, third});
     case SYS_recvfrom:
       visit(buffer(second, third));
       return flat({fifth, sixth});

@@ -4,6 +4,8 @@
 
 #include <cstring>
 
+#include <utility>
+
 #include "lib/heap/page_map.h"
 #include "lib/os/careful_read.h"
 #include "scanner/barrier/barrier.h"
@@ -21,6 +23,8 @@ namespace {
 constexpr int kFromDispatch = 2;  // SYS_USER_DISPATCH
 
 constinit Relaxed<bool> unavailable;
+constinit Relaxed<bool> delays_calls;
+constinit bool threads_may_be_armed = false;
 
 // The kernel writes signal frames to stacks, and rseq state beside the thread pointer, at any time.
 void hold_stacks(cpu::Context context) {
@@ -90,16 +94,24 @@ bool look_at_trap(siginfo_t& info, cpu::Context context) {
       context.detour_call();
       return true;
     }
+    if (delays_calls.get()) {
+      // It traps again, and can be stopped in between.
+      os::sleep_for(100 * kMicrosecond);
+      context.repeat_call();
+      return true;
+    }
   }
   stand_down(context);
   context.repeat_call();
   return true;
 }
 
-bool begin() {
+bool begin(bool insist) {
+  delays_calls.set(insist);
   world::claim_signal(SIGSYS, look_at_trap);
   prepare_protection(roots::spare_mappings());
   if (!world::provide_signal_stacks(world::count_threads())) return false;
+  threads_may_be_armed = true;
   const world::StoppedWorld stopped(arm_thread);
   if (!stopped.failure().empty()) return false;
   world::recover_signal_stacks();
@@ -120,8 +132,16 @@ constinit const Barrier kMprotect{
 };
 
 bool calls_can_be_trapped() {
-  return !unavailable.get() &&
+  return !unavailable.get() && !os::forbidden_calls.has(SYS_mprotect) &&
          os::call(SYS_prctl, PR_SET_SYSCALL_USER_DISPATCH, PR_SYS_DISPATCH_OFF, 0, 0, nullptr) == 0;
+}
+
+void disarm_all_threads() {
+  if (!std::exchange(threads_may_be_armed, false)) return;
+  const world::StoppedWorld stopped([](cpu::Context context) {
+    if (world::is_armed()) world::disarm(context);
+    return true;
+  });
 }
 
 void forbid_call_traps() { unavailable.set(true); }

@@ -11,6 +11,9 @@ namespace gleaner::barrier {
 bool calls_can_be_trapped();
 void forbid_call_traps();
 
+// Threads disarm by themselves at their next system call. This is for when that would be too late.
+void disarm_all_threads();
+
 // The SIGSEGV handler's first look, for every barrier: it also guards the collector's reads.
 bool look_at_fault(siginfo_t& info, cpu::Context context);
 

@@ -24,7 +24,6 @@ constexpr std::size_t kPieceBytes = 16 * kMiB;
 
 constinit os::File device;
 constinit std::optional<bool> verdict;
-constinit Relaxed<bool> forbidden;
 constinit heap::PageSet registered;
 
 bool watch(Range memory) {
@@ -91,18 +90,16 @@ void end() {
 
 constinit const Barrier kUffd{
     .name = "uffd",
-    .begin = [] { return true; },
+    .begin = [](bool) { return true; },
     .clean = [] { return collect_written(true); },
     .list_dirty = [](const world::StoppedWorld&) { return collect_written(false); },
     .end = end,
 };
 
 bool uffd_works() {
-  if (!verdict) verdict = !forbidden.get() && probe();
+  if (!verdict) verdict = probe();
   return *verdict;
 }
-
-void forbid_uffd() { forbidden.set(true); }
 
 void forget_uffd() {
   device = {};

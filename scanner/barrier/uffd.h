@@ -7,6 +7,5 @@ namespace gleaner::barrier {
 bool uffd_works();
 
 void forget_uffd();
-void forbid_uffd();
 
 }  // namespace gleaner::barrier

@@ -15,7 +15,7 @@ void hold_for_timer(Address timer, Address value);
 void hold_for_queue(int queue, Address value);
 
 // Looking into every write is worth its cost only where the mark must be exact.
-inline bool tracks_transit() { return heap::policy.padding != 0; }
+inline bool tracks_transit() { return heap::policy.pads_everything(); }
 
 // Bytes on their way through a pipe, a socket or a signal queue. Any pointers in them are kept
 // until many more have followed.

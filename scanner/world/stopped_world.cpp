@@ -239,9 +239,11 @@ std::span<const StoppedThread> StoppedWorld::threads() const { return {table.dat
 StopTimes take_stop_times() { return std::exchange(times, {}); }
 
 std::size_t count_threads() {
-  struct stat directory {};
-  os::call(SYS_fstat, process_files.tasks.number(), &directory);
-  return std::max<std::size_t>(directory.st_nlink, 2) - 2;
+  const std::size_t links = process_files.tasks.status().st_nlink;
+  if (links > 2) return links - 2;
+  std::size_t count = 0;
+  std::ignore = process_files.tasks.for_each_number([&](int) { ++count; });
+  return count;
 }
 
 bool program_is_alive() {

@@ -225,15 +225,36 @@ SCENARIO(dlopen_honours_the_callers_search_path) {
   CHECK(strcmp(find<const char*()>(plugin, "plugin_asks")(), "plugin") == 0);
 }
 
-SCENARIO(blocks_from_glibc_reach_free) {
-  auto* glibc_malloc = find<void*(size_t)>(open_library("libc.so.6"), "malloc");
+// As ctypes and other foreign function interfaces do.
+SCENARIO(allocator_found_through_a_library_handle) {
+  void* libc = open_library("libc.so.6");
+  auto* found_malloc = find<void*(size_t)>(libc, "malloc");
+  auto* found_free = find<void(void*)>(libc, "free");
   repeat_while_collecting([&](std::size_t turn) {
     const std::size_t size = some_size(turn);
-    void* block = glibc_malloc(size);
+    void* block = found_malloc(size);
     fill(block, size, turn);
-    if (turn % 2 == 0) block = realloc(block, 2 * size);
+    block = realloc(block, 2 * size);
     CHECK(block != nullptr && intact(block, size, turn));
     free(block);
+    found_free(malloc(size));
+  });
+}
+
+// The block ends where its mapping does, so realloc must not read as much as it is asked for.
+SCENARIO(blocks_of_another_allocator_reach_realloc_and_free) {
+  if (!on_gleaner()) return;  // glibc would abort.
+  auto* pages = static_cast<char*>(map_pages(2 * kPage));
+  CHECK(munmap(pages + kPage, kPage) == 0);
+  repeat_while_collecting([&](std::size_t turn) {
+    const std::size_t size = 16 + turn % 200 * 16;
+    char* volatile foreign = pages + kPage - size;
+    fill(foreign, size, turn);
+    void* block = realloc(foreign, 4 * kPage);
+    CHECK(block != nullptr && intact(block, size, turn));
+    free(block);
+    foreign = pages;
+    free(foreign);
   });
 }
 

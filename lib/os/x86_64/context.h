@@ -27,7 +27,9 @@ class Context {
   [[nodiscard]] Address instruction() const { return word(REG_RIP); }
   [[nodiscard]] Address stack_pointer() const { return word(REG_RSP); }
   // The lowest address that the thread may be using: leaf functions work below the stack pointer.
-  [[nodiscard]] Address stack_floor() const { return word(REG_RSP) - kRedZone; }
+  [[nodiscard]] Address stack_floor() const {
+    return align_down(word(REG_RSP), sizeof(Address)) - kRedZone;
+  }
   [[nodiscard]] Range general_registers() const;
   [[nodiscard]] Range vector_registers() const;
 
