@@ -1,4 +1,6 @@
 interpose_sources = files(
+  'async_io.cpp',
+  'async_requests.cpp',
   'input_output.cpp',
   'jemalloc.cpp',
   'kernel_held.cpp',
@@ -8,6 +10,7 @@ interpose_sources = files(
   'process_calls.cpp',
   'signals.cpp',
   'startup.cpp',
+  'stdio.cpp',
   'symbols.cpp',
   'syscall.cpp',
   'transfer.cpp',

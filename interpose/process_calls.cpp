@@ -4,9 +4,12 @@
 #include <sched.h>
 #include <sys/prctl.h>
 
+#include "interpose/async_io.h"
 #include "interpose/startup.h"
+#include "lib/heap/fork.h"
 #include "lib/heap/page_heap.h"
 #include "lib/heap/page_set.h"
+#include "lib/os/careful_read.h"
 #include "scanner/barrier/call_trap.h"
 #include "scanner/collector.h"
 #include "scanner/parking/parker.h"
@@ -32,14 +35,13 @@ long advise(Range memory, int advice, Call call) {
       advice == kInstallGuard) {
     make_custom(memory);
   }
-  if ((advice == MADV_DONTNEED || advice == MADV_FREE) && memory.start % kPageSize == 0) {
-    // A page that was parked would go back to its old contents, and not to zeros.
-    heap::file_backed_pages.for_each_member(memory.within(heap::heap_range()), [](Range pages) {
-      os::map_over(pages);
-      heap::file_backed_pages.remove(pages);
-    });
+  const long result = call();
+  if (result == 0 && advice == MADV_DONTNEED) {
+    // A page that was ever parked has gone back to its old contents, and not to zeros.
+    heap::file_backed_pages.for_each_member(memory.within(heap::heap_range()),
+                                            [](Range pages) { heap::make_plain(pages); });
   }
-  return call();
+  return result;
 }
 
 long change_identity(long number, const Arguments& arguments, Call call) {
@@ -78,9 +80,9 @@ long control_process(const Arguments& arguments, Call call) {
 
 // A fork that runs no atfork handlers.
 long fork_by_hand(Call call) {
-  before_fork();
+  heap::lock_for_fork();
   const long result = call();
-  result == 0 ? after_fork_in_child() : after_fork_in_parent();
+  result == 0 ? after_fork_in_child() : heap::unlock_after_fork();
   return result;
 }
 
@@ -100,8 +102,11 @@ long change_process(long number, const Arguments& arguments, Call call) {
     }
     case SYS_mmap:
       if ((arguments[3] & MAP_FIXED) != 0) make_custom(memory);
-      return call();
-    case SYS_munmap: case SYS_mlock: case SYS_mlock2:
+      return follow_queues(number, arguments, call);
+    case SYS_munmap:
+      make_custom(memory);
+      return follow_queues(number, arguments, call);
+    case SYS_mlock: case SYS_mlock2:
       make_custom(memory);
       return call();
     case SYS_madvise:
@@ -132,6 +137,11 @@ long change_process(long number, const Arguments& arguments, Call call) {
       return fork_by_hand(call);
     case SYS_clone:
       return (arguments[0] & CLONE_VM) == 0 ? fork_by_hand(call) : call();
+    case SYS_clone3: {
+      std::uint64_t flags = CLONE_VM;
+      os::copy_readable(Range::sized(arguments[0], sizeof flags), &flags);
+      return (flags & CLONE_VM) == 0 ? fork_by_hand(call) : call();
+    }
     default:
       return call();
   }

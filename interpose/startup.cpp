@@ -10,7 +10,7 @@
 #include "include/gleaner.h"
 #include "interpose/export.h"
 #include "lib/heap/allocator.h"
-#include "lib/heap/span_pool.h"
+#include "lib/heap/fork.h"
 #include "lib/os/elf_image.h"
 #include "lib/os/file.h"
 #include "lib/os/log.h"
@@ -19,10 +19,14 @@
 #include "scanner/collector.h"
 #include "scanner/ledger.h"
 #include "scanner/parking/parker.h"
+#include "scanner/roots/async_io.h"
 #include "scanner/sandbox.h"
 
 extern "C" {
 extern void* __libc_stack_end;
+void _IO_list_lock();
+void _IO_list_unlock();
+void _IO_list_resetlock();
 int __register_atfork(void (*)(), void (*)(), void (*)(), void*) noexcept;
 }
 
@@ -83,24 +87,18 @@ void ensure_started() {
   read_options();
   scanner::configure(config);
   // Handlers that are registered first run closest to the fork, so all others may allocate.
-  GLEANER_NEXT(__register_atfork)(before_fork, after_fork_in_parent, after_fork_in_child, nullptr);
+  // glibc takes the lock on its list of streams after them, but its holder may be waiting for us.
+  GLEANER_NEXT(__register_atfork)
+  ([] { _IO_list_lock(), heap::lock_for_fork(); },
+   [] { heap::unlock_after_fork(), _IO_list_unlock(); },
+   [] { _IO_list_resetlock(), after_fork_in_child(); }, nullptr);
   errno = saved_errno;
 }
 
-void before_fork() {
-  heap::idle_heaps_mutex().lock();
-  heap::lock_pools();
-}
-
-void after_fork_in_parent() {
-  heap::unlock_pools();
-  heap::idle_heaps_mutex().unlock();
-}
-
-// What the other threads had cached stays with them: they may have been half-way through a refill.
 void after_fork_in_child() {
-  after_fork_in_parent();
+  heap::unlock_after_fork();
   parking::set_memory_locked(false);
+  roots::queues_after_fork();
   scanner::collector_after_fork();
 }
 

@@ -5,6 +5,7 @@
 
 #include <cstdarg>
 
+#include "interpose/async_io.h"
 #include "interpose/export.h"
 #include "interpose/process_calls.h"
 #include "interpose/transfer.h"
@@ -34,7 +35,6 @@ class RawCall {
       case SYS_epoll_pwait2:    return with_stoppable(4, [&] { return in_timespec(3); });
       case SYS_rt_sigtimedwait: return with_stoppable(0, [&] { return in_timespec(2); });
       case SYS_semtimedop:      return in_timespec(3);
-      case SYS_io_getevents: case SYS_io_pgetevents: return in_timespec(4);
       case SYS_select:          return counting_down<timeval>(4, kMicrosecond);
       case SYS_pselect6:        return counting_down<timespec>(4, 1);
       case SYS_ppoll:           return with_stoppable(3, [&] { return counting_down<timespec>(2, 1); });
@@ -51,6 +51,13 @@ class RawCall {
       case SYS_sendmsg:  return message(Direction::kOut);
       case SYS_accept: case SYS_accept4: return once(Direction::kIn);
       case SYS_connect:  return once(Direction::kConnect);
+
+      case SYS_io_uring_enter: return enter_ring(arguments_, [&] { return make(); });
+      case SYS_io_getevents: case SYS_io_pgetevents:
+        return follow_queues(number_, arguments_, [&] { return in_timespec(4); });
+      case SYS_io_uring_setup: case SYS_io_uring_register: case SYS_io_setup: case SYS_io_submit:
+      case SYS_io_destroy:
+        return follow_queues(number_, arguments_, [&] { return make(); });
 
       case SYS_rt_sigprocmask:
         return integer(0) == SIG_BLOCK || integer(0) == SIG_SETMASK

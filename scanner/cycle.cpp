@@ -9,6 +9,7 @@
 #include "scanner/pacer.h"
 #include "scanner/parking/comebacks.h"
 #include "scanner/parking/parker.h"
+#include "scanner/roots/async_io.h"
 #include "scanner/roots/roots.h"
 #include "scanner/sweeper.h"
 #include "scanner/verifier.h"
@@ -27,6 +28,9 @@ constexpr int kMostSpoiledAttempts = 4;
 // After this many remarks that ran out of time, the next takes as long as it needs.
 constexpr int kMostShortRemarks = 8;
 constexpr int kMostFailedStops = 3;
+
+constexpr std::string_view kUnknownQueue =
+    "io_uring or aio is used in a way that cannot be followed";
 
 constinit MarkTable table;
 // What the roots took in the last pause, which the dirty pages must leave room for.
@@ -105,6 +109,13 @@ class Cycle {
     if (heap::policy.pads_everything() && !marker_.decode_pointers())
       return cancel("there is no memory for the marks");
     for (int attempt = 1;; ++attempt) {
+      const roots::AsyncIo queues = roots::survey_queues();
+      if (queues == roots::AsyncIo::kUnknown && request_.mode != Mode::kReport) {
+        return cancel(kUnknownQueue);
+      }
+      if (queues != roots::AsyncIo::kQuiet && barrier_ == &barrier::kMprotect) {
+        barrier_ = &barrier::kNone;
+      }
       const Barrier& barrier = attempt <= kMostSpoiledAttempts ? *barrier_ : barrier::kNone;
       record_.barrier = barrier.name;
       const bool began = barrier.begin(attempt > kMostSpoiledAttempts / 2);
@@ -198,7 +209,7 @@ class Cycle {
   bool accept(const roots::RootScan& roots) {
     if (!roots.listed) return cancel("the mappings cannot be listed");
     if (roots.asynchronous_io && request_.mode != Mode::kReport) {
-      return cancel("the kernel may hold blocks for io_uring or aio");
+      return cancel(kUnknownQueue);
     }
     // Parking a block that is in use after all loses nothing.
     read_everything_ = roots.whole && marker_.read_everything();

@@ -44,11 +44,19 @@ ALL = [
     Scenario("sleeps_keep_time"),
     Scenario("polls_keep_time"),
     Scenario("socket_timeouts_keep_time"),
+    Scenario("stream_timeouts_keep_time"),
     Scenario("waits_through_syscall_keep_time"),
     Scenario("only_the_programs_signals_interrupt_waits"),
     Scenario("large_writes_complete_whole"),
     Scenario("recv_waitall_completes_whole"),
     Scenario("errno_survives_stops_and_free"),
+    # interruptions.cpp
+    Scenario("handler_without_sa_restart_ends_every_read"),
+    Scenario("siginterrupt_takes_effect"),
+    Scenario("ignored_signals_cause_no_eintr"),
+    Scenario("recv_waitall_completes_whole_after_a_restarting_handler"),
+    Scenario("unix_socket_write_outlasts_its_timeout_while_it_progresses"),
+    Scenario("resetting_sigsys_beside_system_calls"),
     # signals.cpp
     Scenario("threads_that_block_every_signal"),
     Scenario("thread_that_blocks_signals_through_syscall"),
@@ -92,6 +100,9 @@ ALL = [
     Scenario("mlock_and_madvise_settings_stand"),
     Scenario("writing_every_second_page", slow=True),
     Scenario("writing_every_second_page_with_few_mappings_left"),
+    # coroutines.cpp
+    Scenario("malloc_on_coroutine_stacks_from_malloc"),
+    Scenario("no_signal_to_a_coroutine_is_lost"),
     # roots.cpp
     Scenario("blocks_with_no_pointer_are_not_kept"),
     Scenario("pointer_in_a_global_or_the_break"),
@@ -120,12 +131,14 @@ ALL = [
     Scenario("pointer_as_a_python_int"),
     Scenario("pointer_as_a_double"),
     Scenario("pointer_as_a_ruby_fixnum"),
+    Scenario("pointer_in_a_shared_file_that_left_memory"),
     # registers.cpp
     Scenario("pointer_in_a_register_of_a_blocked_thread"),
     Scenario("pointer_in_a_register_of_a_running_thread"),
     Scenario("pointer_in_the_red_zone"),
     Scenario("pointer_in_any_vector_lane"),
     Scenario("threads_shuffle_the_only_pointers"),
+    Scenario("pointers_move_while_the_heap_grows"),
     # kernel_pointers.cpp
     Scenario("pointer_in_epoll_data"),
     Scenario("pointer_in_a_timer"),
@@ -136,6 +149,15 @@ ALL = [
     Scenario("pointer_waiting_in_a_pipe"),
     Scenario("pointer_waiting_in_a_socket_pair"),
     Scenario("pointers_stream_through_a_pipe"),
+    # async_io.cpp
+    Scenario("ring_made_by_inline_calls_comes_to_no_harm", may_warn="io_uring"),
+    Scenario("ring_entered_by_inline_calls_comes_to_no_harm", may_warn="io_uring"),
+    Scenario("polled_ring_comes_to_no_harm", may_warn="io_uring"),
+    Scenario("pointer_in_a_buffer_ring"),
+    Scenario("completed_ring_requests_hold_nothing"),
+    Scenario("completed_aio_requests_hold_nothing"),
+    Scenario("ring_waits_keep_time"),
+    Scenario("block_pinned_as_it_is_parked_stays_put", modes=PARK),
     # retention.cpp
     Scenario("old_pointers_in_freed_blocks"),
     Scenario("old_pointers_in_recycled_blocks"),
@@ -173,6 +195,9 @@ ALL = [
     Scenario("next_descriptor_is_the_lowest"),
     Scenario("closing_and_reusing_every_descriptor"),
     Scenario("closed_pipes_reach_their_end"),
+    Scenario("handler_installed_in_a_vfork_child"),
+    Scenario("fork_from_a_handler_that_interrupts_malloc"),
+    Scenario("fork_beside_getline_and_fflush"),
     # sandboxes.cpp
     Scenario("setuid_reaches_every_thread", root=True),
     Scenario("dropped_capabilities_reach_every_thread", root=True),
@@ -185,9 +210,11 @@ ALL = [
     Scenario("killing_filter_set_after_cycles", may_warn=ANYTHING),
     Scenario("killing_filter_set_on_all_threads", may_warn=ANYTHING),
     Scenario("killing_filter_inherited", may_warn=ANYTHING),
+    Scenario("exec_under_a_filter_that_allows_only_the_loader", may_warn=ANYTHING),
     Scenario("half_a_gibibyte_is_available"),
     Scenario("address_limit_set_before_start"),
     Scenario("address_limit_lowered_later"),
+    Scenario("freed_addresses_serve_a_larger_block_under_a_limit"),
     Scenario("data_limit_set_before_start"),
     Scenario("data_limit_lowered_later"),
     Scenario("reaching_the_address_limit_gives_enomem"),
@@ -203,6 +230,7 @@ ALL = [
     Scenario("parent_and_child_keep_their_own_parked_blocks", modes=PARK),
     Scenario("parked_blocks_go_through_realloc_and_free", modes=PARK),
     Scenario("blocks_linked_by_offsets_read_back", modes=PARK),
+    Scenario("leak_beside_a_trickle_of_immortal_blocks", stress=False, modes=PARK),
     Scenario("secrets_never_go_to_disk", modes=PARK),
 ]
 

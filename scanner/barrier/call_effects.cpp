@@ -1,6 +1,7 @@
 #include "scanner/barrier/call_effects.h"
 
 #include <linux/futex.h>
+#include <linux/io_uring.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 
@@ -120,7 +121,10 @@ bool for_each_output(long number, const std::array<Address, 6>& arguments, Visit
     case SYS_ioctl:
       return is_flat_ioctl(second) && flat({third});
 
-    case SYS_mmap: case SYS_munmap: case SYS_mprotect: case SYS_pkey_mprotect: case SYS_madvise:
+    case SYS_mmap:
+      // A polled io_uring ring needs no further call once its requests are mapped.
+      return sixth != IORING_OFF_SQES && outside_heap(first, second);
+    case SYS_munmap: case SYS_mprotect: case SYS_pkey_mprotect: case SYS_madvise:
     case SYS_mlock: case SYS_mlock2: case SYS_munlock:
       return outside_heap(first, second);
     case SYS_mremap:

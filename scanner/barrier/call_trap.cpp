@@ -10,7 +10,9 @@
 #include "lib/os/careful_read.h"
 #include "scanner/barrier/barrier.h"
 #include "scanner/barrier/call_effects.h"
+#include "scanner/barrier/heap_stacks.h"
 #include "scanner/barrier/protection.h"
+#include "scanner/roots/async_io.h"
 #include "scanner/roots/memory_map.h"
 #include "scanner/world/fault_guard.h"
 #include "scanner/world/interruptions.h"
@@ -30,6 +32,8 @@ constinit bool threads_may_be_armed = false;
 void hold_stacks(cpu::Context context) {
   const stack_t& signal_stack = context.signal_stack();
   hold_writable(Range::sized(address_of(signal_stack.ss_sp), signal_stack.ss_size));
+  // The next attempt will leave out all the other stacks like it.
+  if (note_heap_stack(context.stack_pointer() - 1)) lift_protection();
   hold_writable(heap::block_around(context.stack_pointer() - 1));
   hold_writable(heap::block_around(cpu::thread_pointer()));
 }
@@ -94,7 +98,7 @@ bool look_at_trap(siginfo_t& info, cpu::Context context) {
       context.detour_call();
       return true;
     }
-    if (delays_calls.get()) {
+    if (delays_calls.get() && (context.signal_mask() & os::signal_bit(world::kStopSignal)) == 0) {
       // It traps again, and can be stopped in between.
       os::sleep_for(100 * kMicrosecond);
       context.repeat_call();
@@ -111,12 +115,15 @@ bool begin(bool insist) {
   world::claim_signal(SIGSYS, look_at_trap);
   prepare_protection(roots::spare_mappings());
   if (!world::provide_signal_stacks(world::count_threads())) return false;
+  roots::prepare_to_judge_queues();
   threads_may_be_armed = true;
   const world::StoppedWorld stopped(arm_thread);
   if (!stopped.failure().empty()) return false;
   world::recover_signal_stacks();
   // A handler may have been installed behind our back just before its thread stopped.
   world::adopt_handlers();
+  // A pending io_uring request would fail on a protected page. A new one needs a call, which traps.
+  if (roots::judge_queues(stopped) != roots::AsyncIo::kQuiet) return false;
   start_protecting();
   return true;
 }
@@ -139,6 +146,7 @@ bool calls_can_be_trapped() {
 void disarm_all_threads() {
   if (!std::exchange(threads_may_be_armed, false)) return;
   const world::StoppedWorld stopped([](cpu::Context context) {
+    context.leave_detour();
     if (world::is_armed()) world::disarm(context);
     return true;
   });

@@ -9,6 +9,7 @@
 #include "scanner/parking/comebacks.h"
 #include "scanner/parking/plan.h"
 #include "scanner/parking/spill_file.h"
+#include "scanner/roots/async_io.h"
 #include "scanner/roots/memory_map.h"
 #include "scanner/world/fault_guard.h"
 #include "scanner/world/stopped_world.h"
@@ -41,6 +42,7 @@ class Parker {
   Outcome run() {
     claim_spans();
     choose_runs();
+    if (runs.size() > 0) roots::prepare_to_judge_queues();
     batch.clear();
     bool going = runs.size() == 0 || copies.ensure(kBatchBytes);
     for (Range run : runs) {
@@ -82,12 +84,11 @@ class Parker {
     }
   }
 
-  // The program keeps three quarters of the limit on mappings, and an eighth stays free.
+  // We take at most a quarter of the mappings that the program has left.
   static void choose_runs() {
     const roots::MappingCounts counts = roots::mapping_counts();
-    const std::size_t others = counts.in_use - counts.in_heap + counts.limit / 8;
-    const std::size_t budget =
-        std::min(counts.limit / 4, counts.limit - std::min(counts.limit, others));
+    const std::size_t others = counts.in_use - counts.in_heap;
+    const std::size_t budget = (counts.limit - std::min(counts.limit, others)) / 4;
     std::size_t used = counts.in_heap;
     std::sort(runs.begin(), runs.end(),
               [](Range one, Range other) { return one.size() > other.size(); });
@@ -164,11 +165,13 @@ class Parker {
     for (Range* run = batch.begin(); run != batch.end();) {
       const world::StoppedWorld stopped;
       if (!stopped.failure().empty()) return false;
+      const roots::HeldPages held(stopped, {run->start, (batch.end() - 1)->end});
+      if (!held.known()) return false;
       const Nanos target = request_.config.pause;
       const Nanos deadline = std::max(stopped.began() + target / 2, os::now() + target / 4);
       do {
         const Range step = run->within(Range::sized(run->start, kStepBytes));
-        swap(stopped, step, copy);
+        if (!held.overlap(step)) swap(stopped, step, copy);
         copy += step.size();
         run->start = step.end;
         if (run->empty()) ++run;

@@ -5,6 +5,7 @@
 #include <tuple>
 
 #include "lib/heap/thread_heap.h"
+#include "scanner/roots/async_io.h"
 #include "scanner/roots/kernel_held.h"
 #include "scanner/roots/memory_map.h"
 #include "scanner/world/trap_state.h"
@@ -66,6 +67,11 @@ bool is_own_stack(const MemoryMap& map, const Mapping& mapping, StackFloor stack
          mapping.memory.contains(stack.thread_pointer);
 }
 
+Backing backing_of(const Mapping& mapping) {
+  if (mapping.shared) return mapping.of_memory ? Backing::kSharedMemory : Backing::kSharedFile;
+  return mapping.of_file ? Backing::kPrivateFile : Backing::kAnonymous;
+}
+
 // Dead frames are left out, since old pointers in them would keep leaks alive.
 template <typename Skip>
 RootScan scan_mappings(const MemoryMap& map, Scan scan, Skip skip) {
@@ -74,7 +80,6 @@ RootScan scan_mappings(const MemoryMap& map, Scan scan, Skip skip) {
   RootScan result{.listed = true};
   CarefulReader reader(scan);
   for (const Mapping& mapping : map) {
-    result.asynchronous_io |= mapping.asynchronous_io;
     if (mapping.holds_no_pointers || skip(mapping)) continue;
     while (stack != floors.end() && stack->floor < mapping.memory.start) ++stack;
     Range memory = mapping.memory;
@@ -86,13 +91,13 @@ RootScan scan_mappings(const MemoryMap& map, Scan scan, Skip skip) {
     if (is_stack && memory.size() <= 8 * kPageSize) {
       reader.read(memory);
     } else {
-      const Backing backing = mapping.of_file ? Backing::kPrivateFile : Backing::kAnonymous;
-      reader.read_used_pages(memory, mapping.shared ? Backing::kShared : backing, mapping.readable);
+      reader.read_used_pages(memory, backing_of(mapping), mapping.readable);
     }
     (is_stack ? result.stack_bytes : result.other_bytes) += reader.bytes() - before;
   }
   result.whole = reader.finish();
   scan_kernel_held(scan);
+  scan_queue_holds(scan);
   return result;
 }
 
@@ -116,7 +121,9 @@ RootScan scan_stopped(const world::StoppedWorld& stopped, Scan scan, Skip skip) 
       std::ignore = floors.push({floor, thread.thread_pointer});  // Without it, more is scanned.
     }
   }
-  return scan_mappings(present, scan, skip);
+  RootScan result = scan_mappings(present, scan, skip);
+  result.asynchronous_io = scan_queues(stopped, present, scan) == AsyncIo::kUnknown;
+  return result;
 }
 
 }  // namespace

@@ -5,27 +5,60 @@
 #include <linux/io_uring.h>
 #include <sys/uio.h>
 
+#include <array>
+
 #include "tests/preload/scenario.h"
+
+inline long libc_call(long number, std::array<long, 6> with) {
+  return syscall(number, with[0], with[1], with[2], with[3], with[4], with[5]);
+}
+
+// As current liburing makes them, where no preloaded library can see it.
+inline long inline_call(long number, std::array<long, 6> with) {
+  asm volatile("mov %4, %%r10; mov %5, %%r8; mov %6, %%r9; syscall"
+               : "+a"(number)
+               : "D"(with[0]), "S"(with[1]), "d"(with[2]), "m"(with[3]), "m"(with[4]), "m"(with[5])
+               : "rcx", "r8", "r9", "r10", "r11", "memory");
+  return number;
+}
 
 class Ring {
  public:
-  Ring() : file_(static_cast<int>(syscall(SYS_io_uring_setup, 64, &layout_))) {
+  using Calls = long (*)(long, std::array<long, 6>);
+  Calls calls;
+
+  explicit Ring(Calls setup = libc_call, unsigned flags = 0)
+      : calls(setup),
+        setup_(setup),
+        layout_(layout_with(flags)),
+        file_(static_cast<int>(calls(SYS_io_uring_setup, {64, word(&layout_)}))) {
     CHECK(file_ >= 0);
-    rings_ = map(layout_.cq_off.cqes + layout_.cq_entries * sizeof(io_uring_cqe) +
-                     layout_.sq_entries * sizeof(unsigned),
-                 IORING_OFF_SQ_RING);
-    requests_ = reinterpret_cast<io_uring_sqe*>(
-        map(layout_.sq_entries * sizeof(io_uring_sqe), IORING_OFF_SQES));
+    rings_ = map(ring_bytes(), IORING_OFF_SQ_RING);
+    requests_ = reinterpret_cast<io_uring_sqe*>(map(request_bytes(), IORING_OFF_SQES));
   }
+  Ring(const Ring&) = delete;
+  ~Ring() {
+    CHECK(setup_(SYS_munmap, {word(rings_), ring_bytes()}) == 0);
+    CHECK(setup_(SYS_munmap, {word(requests_), request_bytes()}) == 0);
+    close(file_);
+  }
+
+  int file() const { return file_; }
 
   void pin(void* buffer, std::size_t size) const {
     const iovec range{buffer, size};
-    CHECK(syscall(SYS_io_uring_register, file_, IORING_REGISTER_BUFFERS, &range, 1) == 0);
+    CHECK(calls(SYS_io_uring_register, {file_, IORING_REGISTER_BUFFERS, word(&range), 1}) == 0);
   }
 
   // Always uses the first entry and wipes it, as a busy ring would soon overwrite it.
   void submit(int operation, int file, void* buffer, unsigned size, const void* user_data = nullptr,
               int flags = 0) {
+    publish(operation, file, buffer, size, user_data, flags);
+    CHECK(calls(SYS_io_uring_enter, {file_, 1}) == 1);
+    explicit_bzero(requests_, sizeof *requests_);
+  }
+  void publish(int operation, int file, void* buffer, unsigned size,
+               const void* user_data = nullptr, int flags = 0) {
     requests_->opcode = operation;
     requests_->flags = flags;
     requests_->fd = file;
@@ -33,14 +66,13 @@ class Ring {
     requests_->len = size;
     requests_->user_data = reinterpret_cast<std::uintptr_t>(user_data);
     ++counter(layout_.sq_off.tail);
-    CHECK(syscall(SYS_io_uring_enter, file_, 1, 0, 0, nullptr, 0) == 1);
-    explicit_bzero(requests_, sizeof *requests_);
   }
 
   io_uring_cqe complete() {
     auto& head = counter(layout_.cq_off.head);
     while (head == counter(layout_.cq_off.tail)) {
-      CHECK(syscall(SYS_io_uring_enter, file_, 0, 1, IORING_ENTER_GETEVENTS, nullptr, 0) == 0);
+      const long result = calls(SYS_io_uring_enter, {file_, 0, 1, IORING_ENTER_GETEVENTS});
+      CHECK(result == 0 || (calls == inline_call && result == -EINTR));
     }
     const auto* results = reinterpret_cast<io_uring_cqe*>(rings_ + layout_.cq_off.cqes);
     const io_uring_cqe result = results[head % layout_.cq_entries];
@@ -49,16 +81,28 @@ class Ring {
   }
 
  private:
-  char* map(std::size_t size, off_t offset) const {
-    void* pages = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, file_, offset);
-    CHECK(pages != MAP_FAILED);
-    return static_cast<char*>(pages);
+  static io_uring_params layout_with(unsigned flags) {
+    io_uring_params layout{};
+    layout.flags = flags;
+    return layout;
+  }
+  static long word(const void* pointer) { return reinterpret_cast<long>(pointer); }
+  long ring_bytes() const { return layout_.sq_off.array + layout_.sq_entries * sizeof(unsigned); }
+  long request_bytes() const { return layout_.sq_entries * sizeof(io_uring_sqe); }
+  char* map(long size, off_t offset) const {
+    const int access = PROT_READ | PROT_WRITE;
+    const long pages = calls == libc_call
+                           ? word(mmap(nullptr, size, access, MAP_SHARED, file_, offset))
+                           : calls(SYS_mmap, {0, size, access, MAP_SHARED, file_, offset});
+    CHECK(pages > 0);
+    return reinterpret_cast<char*>(pages);
   }
   std::atomic<unsigned>& counter(unsigned offset) const {
     return *reinterpret_cast<std::atomic<unsigned>*>(rings_ + offset);
   }
 
-  io_uring_params layout_{};
+  Calls setup_;
+  io_uring_params layout_;
   int file_;
   char* rings_ = nullptr;
   io_uring_sqe* requests_ = nullptr;
@@ -67,7 +111,10 @@ class Ring {
 class Aio {
  public:
   Aio() { CHECK(syscall(SYS_io_setup, 64, &context_) == 0); }
-  void submit(iocb* request) const { CHECK(syscall(SYS_io_submit, context_, 1, &request) == 1); }
+  bool try_submit(iocb* request) const {
+    return syscall(SYS_io_submit, context_, 1, &request) == 1;
+  }
+  void submit(iocb* request) const { CHECK(try_submit(request)); }
   io_event complete() const {
     io_event event{};
     CHECK(syscall(SYS_io_getevents, context_, 1, 1, &event, nullptr) == 1);

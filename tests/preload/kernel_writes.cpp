@@ -245,8 +245,11 @@ SCENARIO(io_uring_fixed_buffer_stays_put) {
   const int file = file_of(size, 9);
   Ring ring;
   Hidden buffer;
-  on_another_thread([&] { buffer = Hidden(filled_pages(size, 0)); });
-  ring.pin(buffer.get(), size);
+  on_another_thread([&] {
+    char* pages = filled_pages(size, 0);
+    ring.pin(pages, size);
+    buffer = Hidden(pages);
+  });
   leak_and_collect();
   leak_and_collect();
   ring.submit(IORING_OP_READ_FIXED, file, buffer.get(), size);

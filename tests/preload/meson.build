@@ -4,7 +4,10 @@ threads = dependency('threads')
 
 executable('scenarios',
   'allocator.cpp',
+  'async_io.cpp',
+  'coroutines.cpp',
   'growth.cpp',
+  'interruptions.cpp',
   'kernel_pointers.cpp',
   'kernel_writes.cpp',
   'parking.cpp',
@@ -29,3 +32,5 @@ shared_module('plugin', 'plugin.c', c_args: opaque + ['-D_GNU_SOURCE'])
 shared_module('static_tls', 'static_tls.c')
 executable('own_malloc', 'own_malloc.c', c_args: opaque)
 executable('jemalloc_user', 'jemalloc_user.c', c_args: opaque, dependencies: dependency('jemalloc'))
+executable('jemalloc_new_user', 'jemalloc_new_user.cpp', cpp_args: opaque,
+  dependencies: dependency('jemalloc'), override_options: ['optimization=0'])

@@ -1,0 +1,236 @@
+#include "interpose/async_io.h"
+
+#include <optional>
+#include <utility>
+
+#include "interpose/async_requests.h"
+#include "interpose/waiting.h"
+#include "lib/os/file.h"
+
+namespace gleaner::interpose {
+namespace {
+
+using roots::LockedQueue;
+using roots::Queue;
+using Call = FunctionRef<long()>;
+
+constexpr os::SignalSet kStop = os::signal_bit(world::kStopSignal);
+
+// No pause falls between a call and our note of it. The barrier's traps must stay unblocked.
+class [[nodiscard]] StopsDeferred {
+ public:
+  StopsDeferred() : before_(os::change_mask(SIG_BLOCK, kStop)) {}
+  StopsDeferred(const StopsDeferred&) = delete;
+  ~StopsDeferred() { os::change_mask(SIG_UNBLOCK, kStop & ~before_); }
+
+ private:
+  os::SignalSet before_;
+};
+
+std::uint64_t inode_of(long file) { return os::File(static_cast<int>(file)).status().st_ino; }
+
+// Nothing has the name 0, which stands for a ring given by its index among the registered ones.
+Address name_of(long file, bool is_index = false) {
+  return is_index ? 0 : roots::name_of_ring(static_cast<int>(file));
+}
+
+// A bad one must not pass for the name of a ring.
+Address context_in(const Arguments& arguments) { return arguments[0] % 2 == 0 ? arguments[0] : 0; }
+
+long make_ring(Address parameters, Call call) {
+  constexpr unsigned kInProgramMemory = 1 << 14;
+  const StopsDeferred deferred;
+  const os::Held held(roots::new_queue_mutex());
+  const long file = call();
+  if (file < 0) return file;
+  const io_uring_params& layout = *pointer_to<io_uring_params>(parameters);
+  if ((layout.flags & kInProgramMemory) != 0) {
+    roots::lose_queues_for_good();
+  } else if (is_understood(layout)) {
+    roots::add_queue(held, name_of(file),
+                     {.file = static_cast<int>(file), .inode = inode_of(file), .layout = layout});
+  }
+  return file;
+}
+
+long make_context(Address result_at, Call call) {
+  const StopsDeferred deferred;
+  const os::Held held(roots::new_queue_mutex());
+  const long result = call();
+  if (result != 0) return result;
+  Queue::State state;
+  const Range memory = memory_of_context(*pointer_to<Address>(result_at));
+  state.parts[Queue::kCompletions] = memory;
+  if (!memory.empty()) roots::add_queue(held, memory.start, state);
+  return result;
+}
+
+long unmap(Address start, std::size_t size, Call call) {
+  long result = 0;
+  roots::unmap_queues(Range::sized(start, size), [&] { return (result = call()) != -1; });
+  return result;
+}
+
+// A mapping that is not noted belongs to no queue, which casts doubt while it lasts.
+long map(const Arguments& arguments, Call call) {
+  const auto [start, size, access, flags, file, offset] = arguments;
+  if ((flags & MAP_FIXED) != 0) return unmap(start, size, call);
+  const bool is_part =
+      offset == IORING_OFF_SQ_RING || offset == IORING_OFF_CQ_RING || offset == IORING_OFF_SQES;
+  if (!is_part || (flags & MAP_SHARED) == 0 || (access & PROT_READ) == 0 ||
+      !LockedQueue(name_of(file)))
+    return call();
+  const Queue::Part part = offset == IORING_OFF_SQES      ? Queue::kRequests
+                           : offset == IORING_OFF_CQ_RING ? Queue::kCompletions
+                                                          : Queue::kSubmissions;
+  const StopsDeferred deferred;
+  const long result = call();
+  const LockedQueue ring(name_of(file));
+  const Range memory = Range::sized(result, size).widened_to(kPageSize);
+  // The ring may have been closed, and its number given to another file.
+  if (result != -1 && ring && ring->state.inode == inode_of(file) &&
+      ring->state.parts[part].empty() && memory.size() >= size_of_part(ring->state.layout, part)) {
+    ring->state.parts[part] = memory;
+  }
+  return result;
+}
+
+long register_with_ring(const Arguments& arguments, Call call) {
+  constexpr unsigned kByIndex = 1U << 31;
+  const auto operation = static_cast<unsigned>(arguments[1]);
+  if (!registration_matters(operation & ~kByIndex)) return call();
+  const StopsDeferred deferred;
+  const long result = call();
+  if (result < 0) return result;
+  const Address name = name_of(arguments[0], (operation & kByIndex) != 0);
+  if (const LockedQueue ring(name); ring) {
+    note_registration(*ring, operation, arguments[2], arguments[3], result);
+  } else {
+    roots::lose_queue(name);
+  }
+  return result;
+}
+
+long submit_to_context(const Arguments& arguments, Call call) {
+  long held = 0;
+  if (const LockedQueue context(context_in(arguments)); context) {
+    release_completed_blocks(*context);
+    held = hold_control_blocks(*context, arguments[2], arguments[1]);
+  }
+  const long result = call();
+  if (result >= held) return result;
+  if (const LockedQueue context(context_in(arguments)); context) {
+    release_control_blocks(
+        *context, arguments[2],
+        {static_cast<Address>(std::max(result, 0L)), static_cast<Address>(held)});
+  }
+  return result;
+}
+
+// The wait of one io_uring_enter. It points the arguments at copies that it may change.
+class RingWait {
+ public:
+  explicit RingWait(Arguments& arguments) : arguments_(arguments) {
+    ArgumentReader reader;
+    long* mask = &arguments[4];
+    if ((arguments[3] & (kExtended | kRegistered)) == kExtended && arguments[5] == sizeof extras_) {
+      const auto extras = reader.read<Extras>(arguments[4]);
+      if (!extras) return;
+      extras_ = *extras;
+      arguments[4] = os::as_argument(&extras_);
+      mask = &extras_.mask;
+      if (extras_.timeout != 0) start_ = os::now();
+    } else if ((arguments[3] & kExtended) != 0) {
+      return;
+    }
+    can_resume_ = true;
+    if (const auto set = *mask != 0 ? reader.read<os::SignalSet>(*mask) : std::nullopt) {
+      mask_ = *set & ~kStop;
+      *mask = os::as_argument(&mask_);
+    }
+  }
+  RingWait(const RingWait&) = delete;
+
+  // Leaves the time that remains.
+  bool resume() {
+    if (!can_resume_ || extras_.timeout == 0 || (arguments_[3] & kAbsolute) != 0)
+      return can_resume_;
+    const auto before = ArgumentReader().read<timespec>(extras_.timeout);
+    if (!before) return false;
+    const Nanos now = os::now();
+    left_ = os::to_timespec(
+        std::max<Nanos>(os::to_nanos(*before) - (now - std::exchange(start_, now)), 0));
+    extras_.timeout = os::as_argument(&left_);
+    return true;
+  }
+
+ private:
+  static constexpr long kExtended = 1 << 3;
+  static constexpr long kAbsolute = 1 << 5;
+  static constexpr long kRegistered = 1 << 6;
+  struct Extras {
+    long mask, sizes, timeout;
+  };
+
+  Arguments& arguments_;
+  Extras extras_{};
+  os::SignalSet mask_ = 0;
+  timespec left_{};
+  Nanos start_ = 0;
+  bool can_resume_ = false;
+};
+
+}  // namespace
+
+long follow_queues(long number, const Arguments& arguments, Call call) {
+  // clang-format off
+  switch (number) {
+    case SYS_io_uring_setup:    return make_ring(arguments[1], call);
+    case SYS_io_uring_register: return register_with_ring(arguments, call);
+    case SYS_mmap:              return map(arguments, call);
+    case SYS_munmap:            return unmap(arguments[0], arguments[1], call);
+    case SYS_io_setup:          return make_context(arguments[1], call);
+    case SYS_io_submit:         return submit_to_context(arguments, call);
+    case SYS_io_destroy:        return unmap(arguments[0], 1, call);
+    default: break;
+  }
+  // clang-format on
+  const long result = call();
+  if (const LockedQueue context(context_in(arguments)); context) release_completed_blocks(*context);
+  return result;
+}
+
+long enter_ring(Arguments& arguments, Call call) {
+  constexpr long kByIndex = 1 << 4;
+  const Address name = name_of(arguments[0], (arguments[3] & kByIndex) != 0);
+  const auto offered = static_cast<unsigned>(arguments[1]);
+  const auto wanted = static_cast<unsigned>(arguments[2]);
+  // A timeout request ends a wait with fewer completions than were wanted, just as a stop does.
+  bool may_end_short = wanted > 1;
+  if (const LockedQueue ring(name); ring) {
+    update_ring(*ring, offered > 0);
+    may_end_short &= ring->state.has_timeouts;
+  }
+  std::optional<RingWait> wait;
+  if ((arguments[3] & IORING_ENTER_GETEVENTS) != 0 && wanted > 0) wait.emplace(arguments);
+
+  // A wait that is cut short reports success if anything was submitted or has completed.
+  world::InterruptionWatch watch;
+  const int saved_errno = errno;
+  long result = call();
+  long submitted = 0;
+  const auto may_be_cut_short = [&] {
+    if (result == -1) return errno == EINTR;
+    return result + submitted == offered && !may_end_short;
+  };
+  while (wait && may_be_cut_short() && watch.only_stopped() && wait->resume()) {
+    if (result > 0) submitted = result, arguments[1] = 0;
+    errno = saved_errno;
+    result = call();
+  }
+  if (submitted > 0) result = submitted, errno = saved_errno;
+  if (const LockedQueue ring(name); ring) update_ring(*ring, false);
+  return result;
+}
+
+}  // namespace gleaner::interpose

@@ -1,0 +1,319 @@
+#include "scanner/roots/async_io.h"
+
+#include <algorithm>
+#include <bitset>
+#include <new>
+#include <optional>
+#include <span>
+#include <utility>
+
+#include "lib/base/fields.h"
+#include "lib/heap/page_map.h"
+#include "lib/heap/page_set.h"
+#include "lib/os/careful_read.h"
+#include "scanner/world/process_files.h"
+
+namespace gleaner::roots {
+namespace {
+
+using world::process_files;
+
+constexpr std::size_t kMostQueues = 1024;
+
+constinit os::Mutex making;
+constinit os::Table<Queue> table{kMostQueues};
+constinit std::atomic<std::size_t> table_size{0};
+// Apart from the queues, so that a search shares no cache line with another thread's lock.
+constinit std::array<std::atomic<Address>, kMostQueues> names{};
+constinit Relaxed<bool> lost_for_good;
+// A handler that interrupts the holder of a queue must not wait for one.
+constinit thread_local Relaxed<bool> holds_a_queue;
+
+constinit MemoryMap mappings;
+constinit std::optional<std::size_t> shared_pages_in_mappings;
+constinit heap::PageSet held_pages;
+
+std::span<Queue> queues() {
+  const std::size_t size = table_size;
+  return {table.data(), size};
+}
+
+std::atomic<Address>& name_of(const Queue& queue) { return names[&queue - table.data()]; }
+
+Queue* find(Address name) {
+  for (Queue& queue : queues()) {
+    if (name != 0 && name_of(queue) == name) return &queue;
+  }
+  return nullptr;
+}
+
+bool is_mapped(const Queue& queue) {
+  return !std::ranges::all_of(queue.state.parts, &Range::empty);
+}
+
+void retire(Queue& queue) {
+  name_of(queue) = 0;
+  for (Holds* holds : {&queue.requests, &queue.buffers, &queue.provided, &queue.buffer_rings}) {
+    holds->clear();
+  }
+  queue.state = {};
+  queue.lost.set(false);
+}
+
+// For a ring whose descriptor has been closed. A mapping would keep it going.
+void retire_if_unmapped(const os::Held&, Queue& queue) {
+  if (!queue.mutex.try_lock()) return;
+  if (!is_mapped(queue)) retire(queue);
+  queue.mutex.unlock();
+}
+
+AsyncIo judge(const Queue& queue) {
+  if (queue.lost.get()) return AsyncIo::kUnknown;
+  // aio writes later only through pinned pages, which protection does not hinder.
+  const bool quiet =
+      queue.state.file < 0 ||
+      (queue.requests.empty() && (queue.state.layout.flags & IORING_SETUP_SQPOLL) == 0);
+  return quiet ? AsyncIo::kQuiet : AsyncIo::kFollowed;
+}
+
+// The kernel's own count gives away a request that did not pass through the wrapper. A polled ring
+// may take whatever is published, so it is followed only until its first request.
+bool was_bypassed(const Queue::State& state) {
+  const Range ring = state.parts[Queue::kSubmissions];
+  if (state.file < 0 || ring.empty()) return false;
+  const bool polled = (state.layout.flags & IORING_SETUP_SQPOLL) != 0;
+  const Address counter =
+      ring.start + (polled ? state.layout.sq_off.tail : state.layout.sq_off.head);
+  std::uint32_t taken = state.noted;
+  os::copy_readable(Range::sized(counter, sizeof taken), &taken);
+  return state.noted - taken > (polled ? 0 : state.layout.sq_entries);
+}
+
+AsyncIo judge_all() {
+  AsyncIo worst = lost_for_good.get() ? AsyncIo::kUnknown : AsyncIo::kQuiet;
+  for (const Queue& queue : queues()) worst = std::max(worst, judge(queue));
+  return worst;
+}
+
+AsyncIo judge_stopped(const MemoryMap& map) {
+  for (Queue& queue : queues()) {
+    if (was_bypassed(queue.state)) queue.lost.set(true);
+  }
+  for (const Mapping& mapping : map) {
+    const auto owns_it = [&](const Queue& queue) {
+      return std::ranges::any_of(queue.state.parts,
+                                 [&](Range part) { return part.contains(mapping.memory.start); });
+    };
+    if (mapping.asynchronous_io && std::ranges::none_of(queues(), owns_it))
+      return AsyncIo::kUnknown;
+  }
+  return judge_all();
+}
+
+// All but private data. It changes when a queue is mapped, and is far cheaper than a listing.
+std::optional<std::size_t> count_shared_pages() {
+  std::optional<std::size_t> pages;
+  const os::OpenFile file("thread-self/statm", O_RDONLY, process_files.proc);
+  const bool read = file.for_each_line([&](std::string_view line) {
+    Fields fields(line);
+    const std::size_t all = fields.number();
+    pages = all - fields.skip(4).number();
+  });
+  return read ? pages : std::nullopt;
+}
+
+bool list_mappings() {
+  shared_pages_in_mappings = count_shared_pages();
+  if (mappings.read(false)) return true;
+  shared_pages_in_mappings.reset();
+  return false;
+}
+
+// On older kernels neither process_vm_readv nor /proc/self/mem can read a ring.
+void for_each_copied_page(Range memory, Scan scan) {
+  for_each_piece(memory, kPageSize, [&](Range piece) {
+    std::array<Address, kPageSize / sizeof(Address)> copy;
+    scan(Range::sized(address_of(copy.data()), os::copy_readable(piece, copy.data())));
+  });
+}
+
+template <typename Visit>
+void for_each_table(Visit visit) {
+  for (const Queue& queue : queues()) {
+    for (const Holds* holds :
+         {&queue.requests, &queue.buffers, &queue.provided, &queue.buffer_rings}) {
+      visit(holds->entries());
+    }
+  }
+}
+
+bool is_ring(os::File descriptors, const Text& number) {
+  constexpr std::string_view kRing = "anon_inode:[io_uring]";
+  std::array<char, kRing.size() + 1> link{};
+  os::call(SYS_readlinkat, descriptors.number(), number.c_str(), link.data(), kRing.size());
+  return link.data() == kRing;
+}
+
+}  // namespace
+
+LockedQueue::LockedQueue(Address name) {
+  Queue* queue = find(name);
+  if (queue == nullptr || queue->lost.get()) return;
+  if (holds_a_queue.exchange(true)) {
+    queue->lost.set(true);
+    return;
+  }
+  queue->mutex.lock();
+  if (name_of(*queue) == name) {
+    queue_ = queue;
+  } else {
+    queue->mutex.unlock();
+    holds_a_queue.set(false);
+  }
+}
+
+LockedQueue::~LockedQueue() {
+  if (queue_ == nullptr) return;
+  queue_->mutex.unlock();
+  holds_a_queue.set(false);
+}
+
+os::Mutex& new_queue_mutex() { return making; }
+
+void add_queue(const os::Held& held, Address name, const Queue::State& state) {
+  if (Queue* old = find(name)) name_of(*old) = 0;
+  for (Queue& old : queues()) {
+    if (state.file >= 0 && old.state.file == state.file) retire_if_unmapped(held, old);
+  }
+  std::size_t index = 0;
+  while (index < table_size && table[index].state.in_use) ++index;
+  if (index == table_size) {
+    if (index == kMostQueues || !table.ensure(index + 1)) return;
+    new (&table[index]) Queue;
+    ++table_size;
+  }
+  const os::Held locked(table[index].mutex);
+  table[index].state = state;
+  table[index].state.in_use = true;
+  table[index].lost.set(false);
+  names[index] = name;
+}
+
+void lose_queue(Address name) {
+  const Queue* named = find(name);
+  for (Queue& queue : queues()) {
+    if (named != nullptr ? &queue == named : queue.state.file >= 0) queue.lost.set(true);
+  }
+}
+
+void lose_queues_for_good() { lost_for_good.set(true); }
+
+void unmap_queues(Range memory, FunctionRef<bool()> unmap) {
+  const auto is_hit = [&](Range part) { return !part.within(memory).empty(); };
+  std::bitset<kMostQueues> hit;
+  for (Queue& queue : queues()) {
+    if (std::ranges::none_of(queue.state.parts, is_hit)) continue;
+    hit[&queue - table.data()] = true;
+    name_of(queue) = 0;
+    if (holds_a_queue.get()) continue;
+    const os::Held last_reader_has_left(queue.mutex);
+    if (was_bypassed(queue.state)) queue.lost.set(true);
+  }
+  const bool unmapped = unmap();
+  for (Queue& queue : queues()) {
+    if (!hit[&queue - table.data()]) continue;
+    if (!unmapped || holds_a_queue.get()) {
+      queue.lost.set(true);
+      continue;
+    }
+    const os::Held held(queue.mutex);
+    std::ranges::replace_if(queue.state.parts, is_hit, Range{});
+    if (queue.state.file < 0) retire(queue);
+  }
+}
+
+// The child reads none of its parent's queues, whose records may be half changed.
+void queues_after_fork() {
+  making.reset();
+  for (Queue& queue : queues()) {
+    name_of(queue) = 0;
+    queue.mutex.reset();
+  }
+}
+
+AsyncIo survey_queues() {
+  const os::Held held(making);
+  std::bitset<kMostQueues> open;
+  bool strangers = false;
+  const os::OpenFile descriptors("self/fd", O_RDONLY, process_files.proc);
+  const bool listed = descriptors.for_each_number([&](int file) {
+    const Text number = Text() << static_cast<std::uint64_t>(file);
+    if (!is_ring(descriptors, number)) return;
+    const os::OpenFile facts((Text() << "self/fdinfo/" << number.view()).c_str(), O_RDONLY,
+                             process_files.proc);
+    const std::optional<std::uint64_t> inode = facts.number_after("ino:");  // Since Linux 5.14.
+    const auto found = std::ranges::find_if(queues(), [&](const Queue& queue) {
+      return inode ? queue.state.inode == *inode : queue.state.file == file;
+    });
+    const auto index = static_cast<std::size_t>(found - queues().begin());
+    if (index < table_size) open[index] = true;
+    strangers |= index == table_size && is_ring(descriptors, number);
+  });
+  for (Queue& queue : queues()) {
+    if (listed && queue.state.file >= 0 && !open[&queue - table.data()])
+      retire_if_unmapped(held, queue);
+  }
+  return strangers ? AsyncIo::kUnknown : judge_all();
+}
+
+void prepare_to_judge_queues() { list_mappings(); }
+
+AsyncIo judge_queues(const world::StoppedWorld&) {
+  const bool unchanged =
+      shared_pages_in_mappings && shared_pages_in_mappings == count_shared_pages();
+  // In an old listing, a queue that has since ended looks like a stranger.
+  if (const AsyncIo verdict = judge_stopped(mappings); unchanged && verdict != AsyncIo::kUnknown)
+    return verdict;
+  return list_mappings() ? judge_stopped(mappings) : AsyncIo::kUnknown;
+}
+
+void scan_queue_holds(Scan scan) {
+  for_each_table([&](std::span<const Holds::Entry> entries) {
+    if (!entries.empty()) scan(Range::sized(address_of(entries.data()), entries.size_bytes()));
+  });
+}
+
+AsyncIo scan_queues(const world::StoppedWorld&, const MemoryMap& map, Scan scan) {
+  for (const Mapping& mapping : map) {
+    if (mapping.asynchronous_io) for_each_copied_page(mapping.memory, scan);
+  }
+  return judge_stopped(map);
+}
+
+HeldPages::HeldPages(const world::StoppedWorld& stopped, Range of_interest)
+    : known_(judge_queues(stopped) != AsyncIo::kUnknown) {
+  const auto hold = [&](Address value) {
+    value &= cpu::kAddressMask;
+    if (!heap::heap_range().contains(value)) return;
+    const Range block = heap::block_around(value).within(of_interest);
+    if (block.empty()) return;
+    if (!std::exchange(any_, true)) held_pages.remove(of_interest);
+    known_ &= held_pages.add(block);
+  };
+  for_each_table([&](std::span<const Holds::Entry> entries) {
+    for (const Holds::Entry& entry : entries) hold(entry.value);
+  });
+  for (const Queue& queue : queues()) {
+    for (const Holds::Entry& entry : queue.buffer_rings.entries()) {
+      const std::size_t bytes = (entry.value >> Queue::kLengthShift) * sizeof(io_uring_buf);
+      for_each_copied_page(Range::sized(entry.value & cpu::kAddressMask, bytes), [&](Range copy) {
+        for_each_piece(copy, sizeof(io_uring_buf),
+                       [&](Range one) { hold(*pointer_to<Address>(one.start)); });
+      });
+    }
+  }
+}
+
+bool HeldPages::overlap(Range pages) const { return any_ && held_pages.overlaps(pages); }
+
+}  // namespace gleaner::roots
