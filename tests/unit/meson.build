@@ -1,9 +1,15 @@
 # The folders mirror the sources.
 unit_sources = files(
+  'base/base_test.cpp',
   'config/options_test.cpp',
   'config/parse_test.cpp',
+  'heap/allocator_test.cpp',
+  'heap/parts_test.cpp',
   'main.cpp',
+  'os/os_test.cpp',
   'report/trace_test.cpp',
+  'scanner/decisions_test.cpp',
+  'scanner/mark_test.cpp',
 )
 
 executable('unit-tests', unit_sources,
