@@ -5,12 +5,19 @@
 namespace gleaner::os {
 namespace {
 
+#ifdef __SANITIZE_THREAD__
+// ThreadSanitizer has room for us only from 0x5500'0000'0000 to the executable.
+constexpr std::size_t kZoneBytes = 256 * kGiB;
+constexpr Address kFixedHeapStart = 0x5500'0000'0000 + kZoneBytes;
+#else
 constexpr std::size_t kZoneBytes = 512 * kGiB;
+constexpr Address kFixedHeapStart = 0;
+#endif
 constexpr int kReadWrite = PROT_READ | PROT_WRITE;
 // Neighbours merge, and fork refuses one charged mapping that is larger than the machine.
 constexpr int kZeros = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
 
-constinit std::atomic<Address> chosen_heap_start{0};
+constinit std::atomic<Address> chosen_heap_start{kFixedHeapStart};
 constinit std::atomic<std::size_t> zone_claimed{0};
 
 // The scan looks for a pointer's fifth and sixth bytes, so they should be rare in other data: here

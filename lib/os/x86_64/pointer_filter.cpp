@@ -4,6 +4,7 @@
 #include <array>
 
 #include "lib/base/bits.h"
+#include "lib/os/sanitizer.h"
 #include "lib/os/x86_64/machine.h"
 
 namespace gleaner::cpu {
@@ -63,7 +64,8 @@ struct Avx512 {
 };
 
 template <typename Kernel>
-[[gnu::no_sanitize("thread")]] inline Address* filter(Range memory, Range targets, Address* found) {
+inline Address* filter(Range memory, Range targets, Address* found) {
+  [[maybe_unused]] const sanitizer::RacyReads racy;
   if (memory.size() < kPointerBytes) return found;
   const auto low = static_cast<short>(targets.start >> 32);
   const auto width = static_cast<short>((targets.end >> 32) - (targets.start >> 32));
