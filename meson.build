@@ -32,6 +32,8 @@ libgleaner = shared_library('gleaner', interpose_sources,
   install: true)
 install_headers('include/gleaner.h')
 
+subdir('tools')
+
 if get_option('tests')
   subdir('tests')
 endif

@@ -20,7 +20,7 @@ struct gleaner_stats {
   uint64_t leaked_bytes;     /* Found unreachable, in total. */
   uint64_t parked_bytes;     /* Written to the spill file and taken out of memory, in total. */
   uint64_t reclaimed_bytes;  /* Freed by the sweep, in total. */
-  uint64_t returned_blocks;  /* Blocks taken for leaks, then freed, touched or reachable again. */
+  uint64_t returned_blocks;  /* Blocks taken for leaks, then freed or touched on disk. */
   uint64_t invalid_frees;    /* Double frees, and frees of addresses that are no block. */
   uint64_t stops;            /* Times that the threads were stopped. */
   uint64_t total_stop_ns;

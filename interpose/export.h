@@ -23,6 +23,12 @@ namespace gleaner::interpose {
 // dlerror() alone. A function that glibc is too old to have fails with ENOSYS.
 Address find_next(const char* name);
 
+// The definition in the library that throws exceptions, and not in another allocator. 0 if none.
+Address find_in_cxx_runtime(const char* name);
+
+// Puts `replacement` in the place of `function`, in one of glibc's tables of functions.
+void replace_in_libc_table(const char* table, const char* function, Address replacement);
+
 // Turns a negated error number into libc's way of failing.
 inline long with_errno(long result) {
   if (result >= 0) return result;

@@ -1,11 +1,7 @@
-// new and delete.
+// The twenty forms of new and delete.
 //
-// The four that take std::nothrow are left to the C++ runtime, because they must catch. They call
-// these. A program may replace only the basic forms, or only malloc, and expects the rest to go
-// through its own. So each form calls the next more basic one by its exported name, as libstdc++'s
-// do.
-#include <dlfcn.h>
-
+// A program may replace only the basic forms, or only malloc, and expects the rest to go through
+// its own. So each form calls the next more basic one by its exported name, as libstdc++'s do.
 #include <cstdlib>
 #include <new>
 
@@ -27,27 +23,50 @@ bool malloc_is_ours() {
   return bound == gleaner_own_malloc;
 }
 
-// Only the C++ runtime can run the new-handler and throw, and we are not linked with it. Its own
-// form of the operator tries malloc again, and then does both.
-template <typename... Arguments>
-[[gnu::noinline, gnu::cold]] void* from_runtime(const char* symbol, Arguments... arguments) {
-  void* found = dlsym(RTLD_NEXT, symbol);
-  for (const char* name : {"libstdc++.so.6", "libc++abi.so.1"}) {
-    void* runtime = found == nullptr ? dlopen(name, RTLD_LAZY | RTLD_NOLOAD) : nullptr;
-    if (runtime != nullptr) found = dlsym(runtime, symbol);
-  }
-  if (found == nullptr) abort();
-  return reinterpret_cast<void* (*)(Arguments...)>(found)(arguments...);
+// Only the C++ runtime can run the new-handler, throw and catch, and we are not linked with it. Its
+// own forms do that around calls to ours, or to malloc.
+enum class Form : std::size_t {
+  kPlain,
+  kAligned,
+  kNothrow,
+  kNothrowArray,
+  kNothrowAligned,
+  kNothrowAlignedArray
+};
+constexpr std::array kSymbols{"_Znwm",
+                              "_ZnwmSt11align_val_t",
+                              "_ZnwmRKSt9nothrow_t",
+                              "_ZnamRKSt9nothrow_t",
+                              "_ZnwmSt11align_val_tRKSt9nothrow_t",
+                              "_ZnamSt11align_val_tRKSt9nothrow_t"};
+
+// For a program that uses new and has no runtime that we can find.
+void* without_runtime(bool nothrow, size_t size, align_val_t alignment,
+                      const nothrow_t* = nullptr) {
+  if (!nothrow) abort();
+  return aligned_alloc(static_cast<size_t>(alignment), std::max<size_t>(size, 1));
+}
+void* without_runtime(bool nothrow, size_t size, const nothrow_t* = nullptr) {
+  return without_runtime(nothrow, size, align_val_t{heap::kMinAlignment});
+}
+
+template <Form kForm, typename... More>
+[[gnu::noinline]] void* from_runtime(size_t size, More... more) {
+  static constinit gleaner::Relaxed<gleaner::Address> cache;
+  if (cache.get() == 0)
+    cache.set(gleaner::interpose::find_in_cxx_runtime(kSymbols[static_cast<std::size_t>(kForm)]));
+  if (cache.get() == 0) return without_runtime(kForm >= Form::kNothrow, size, more...);
+  return reinterpret_cast<void* (*)(size_t, More...)>(cache.get())(size, more...);
 }
 
 [[gnu::noinline]] void* new_slowly(size_t size, gleaner::Address site) {
   void* block = heap::allocate_slowly(size, site);
-  return block != nullptr ? block : from_runtime("_Znwm", size);
+  return block != nullptr ? block : from_runtime<Form::kPlain>(size);
 }
 
 [[gnu::noinline]] void* new_from_other_malloc(size_t size) {
   void* block = malloc(std::max<size_t>(size, 1));
-  return block != nullptr ? block : from_runtime("_Znwm", size);
+  return block != nullptr ? block : from_runtime<Form::kPlain>(size);
 }
 
 }  // namespace
@@ -68,12 +87,17 @@ void operator delete(void* block) noexcept {
 
 void* operator new(size_t size, align_val_t alignment) {
   void* block = aligned_alloc(static_cast<size_t>(alignment), std::max<size_t>(size, 1));
-  return block != nullptr ? block : from_runtime("_ZnwmSt11align_val_t", size, alignment);
+  return block != nullptr ? block : from_runtime<Form::kAligned>(size, alignment);
 }
 
 // clang-format off
 void* operator new[](size_t size)                        { return operator new(size); }
 void* operator new[](size_t size, align_val_t alignment) { return operator new(size, alignment); }
+
+void* operator new(size_t size, const nothrow_t& tag) noexcept                          { return from_runtime<Form::kNothrow>(size, &tag); }
+void* operator new[](size_t size, const nothrow_t& tag) noexcept                        { return from_runtime<Form::kNothrowArray>(size, &tag); }
+void* operator new(size_t size, align_val_t alignment, const nothrow_t& tag) noexcept   { return from_runtime<Form::kNothrowAligned>(size, alignment, &tag); }
+void* operator new[](size_t size, align_val_t alignment, const nothrow_t& tag) noexcept { return from_runtime<Form::kNothrowAlignedArray>(size, alignment, &tag); }
 
 void operator delete(void* block, align_val_t) noexcept                             { free(block); }
 void operator delete(void* block, size_t) noexcept                                  { operator delete(block); }

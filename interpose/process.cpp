@@ -79,6 +79,16 @@ GLEANER_EXPORT int initgroups(const char* user, gid_t group) {
                       [&] { return result; });
 }
 
+GLEANER_EXPORT void* mremap(void* at, size_t size, size_t new_size, int flags, ...) noexcept {
+  va_list list;
+  va_start(list, flags);
+  void* target = (flags & (MREMAP_FIXED | MREMAP_DONTUNMAP)) != 0 ? va_arg(list, void*) : nullptr;
+  va_end(list);
+  return pointer_to(interpose::change_process(SYS_mremap, {}, [&] {
+    return os::as_argument(GLEANER_NEXT(mremap)(at, size, new_size, flags, target));
+  }));
+}
+
 GLEANER_EXPORT int prctl(int option, ...) noexcept {
   interpose::Arguments arguments{option};
   va_list list;

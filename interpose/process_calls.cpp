@@ -13,6 +13,7 @@
 #include "scanner/barrier/call_trap.h"
 #include "scanner/collector.h"
 #include "scanner/parking/parker.h"
+#include "scanner/roots/large_roots.h"
 #include "scanner/roots/roots.h"
 
 namespace gleaner::interpose {
@@ -109,6 +110,17 @@ long change_process(long number, const Arguments& arguments, Call call) {
     case SYS_mlock: case SYS_mlock2:
       make_custom(memory);
       return call();
+    case SYS_mremap: {
+      // It cannot cross the edge of a root that the barrier watches, where the mapping is split.
+      const int saved_errno = errno;
+      const long result = call();
+      if (result != -1 || errno != EFAULT) return result;
+      errno = saved_errno;
+      return without_collector(call);
+    }
+    case SYS_userfaultfd:
+      roots::leave_roots_unwatched();
+      return without_collector(call);
     case SYS_madvise:
       return advise(memory, static_cast<int>(arguments[2]), call);
     case SYS_mlockall: case SYS_munlockall: {

@@ -6,6 +6,8 @@
 #include <cstring>
 
 #include "interpose/export.h"
+#include "scanner/barrier/heap_stacks.h"
+#include "scanner/collector.h"
 #include "scanner/roots/roots.h"
 #include "scanner/world/signal_actions.h"
 #include "scanner/world/trap_state.h"
@@ -38,18 +40,27 @@ bool is_the_programs(int signal) {
          (signal < kFirstReserved || signal >= SIGRTMIN);
 }
 
-// The older interfaces keep state in libc, so libc installs the handler and we adopt it at once.
-// An armed thread's call is trapped, and ends the barrier before it takes effect.
-template <typename Call>
-sighandler_t adopt_after(int signal, Call call) {
+// The older interfaces are built on our sigaction, since libc's would go round it.
+constinit Relaxed<os::SignalSet> interrupting;
+
+sighandler_t install(int signal, sighandler_t handler, unsigned flags, bool blocks_itself) {
+  Action action{};
   Action before{};
-  const bool known = world::handlers_are_adopted() && sigaction(signal, nullptr, &before) == 0;
-  const sighandler_t result = call();
-  if (result == SIG_ERR || !world::handlers_are_adopted()) return result;
-  const Address told =
-      world::as_the_program_knows(signal, {.handler = reinterpret_cast<Address>(result)}).handler;
-  world::adopt_handler(signal);
-  return known && result != SIG_HOLD ? before.sa_handler : reinterpret_cast<sighandler_t>(told);
+  action.sa_handler = handler;
+  action.sa_flags = static_cast<int>(flags);
+  if (handler == SIG_ERR || !is_the_programs(signal)) return errno = EINVAL, SIG_ERR;
+  if (blocks_itself) sigaddset(&action.sa_mask, signal);
+  return sigaction(signal, &action, &before) == 0 ? before.sa_handler : SIG_ERR;
+}
+
+sighandler_t install_restarting(int signal, sighandler_t handler) {
+  const bool interrupts =
+      is_the_programs(signal) && (interrupting.get() & os::signal_bit(signal)) != 0;
+  return install(signal, handler, interrupts ? 0 : SA_RESTART, true);
+}
+
+sighandler_t install_once(int signal, sighandler_t handler) {
+  return install(signal, handler, SA_RESETHAND | SA_NODEFER, false);
 }
 
 }  // namespace
@@ -73,19 +84,47 @@ GLEANER_EXPORT int sigaction(int signal, const Action* next, Action* before) noe
   return result;
 }
 
-extern "C" sighandler_t bsd_signal(int, sighandler_t) noexcept;
+// clang-format off
+GLEANER_EXPORT int __sigaction(int signal, const Action* next, Action* before) noexcept { return sigaction(signal, next, before); }
+GLEANER_EXPORT sighandler_t signal(int number, sighandler_t handler) noexcept        { return install_restarting(number, handler); }
+GLEANER_EXPORT sighandler_t bsd_signal(int number, sighandler_t handler) noexcept    { return install_restarting(number, handler); }
+GLEANER_EXPORT sighandler_t ssignal(int number, sighandler_t handler) noexcept       { return install_restarting(number, handler); }
+GLEANER_EXPORT sighandler_t sysv_signal(int number, sighandler_t handler) noexcept   { return install_once(number, handler); }
+GLEANER_EXPORT sighandler_t __sysv_signal(int number, sighandler_t handler) noexcept { return install_once(number, handler); }
+GLEANER_EXPORT int sigignore(int number) noexcept { return install(number, SIG_IGN, 0, false) == SIG_ERR ? -1 : 0; }
+// clang-format on
 
-#define OLD_INTERFACE(name)                                                          \
-  GLEANER_EXPORT sighandler_t name(int number, sighandler_t handler) noexcept {      \
-    return adopt_after(number, [&] { return GLEANER_NEXT(name)(number, handler); }); \
+GLEANER_EXPORT sighandler_t sigset(int signal, sighandler_t handler) noexcept {
+  Action before{};
+  sigset_t only{};
+  sigset_t blocked{};
+  if (sigaddset(&only, signal) != 0 || sigaction(signal, nullptr, &before) != 0 ||
+      (handler != SIG_HOLD && install(signal, handler, 0, false) == SIG_ERR) ||
+      sigprocmask(handler == SIG_HOLD ? SIG_BLOCK : SIG_UNBLOCK, &only, &blocked) != 0) {
+    return SIG_ERR;
   }
-#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
-OLD_INTERFACE(signal)
-OLD_INTERFACE(bsd_signal)
-OLD_INTERFACE(ssignal)
-OLD_INTERFACE(sysv_signal)
-OLD_INTERFACE(__sysv_signal)
-OLD_INTERFACE(sigset)
+  return sigismember(&blocked, signal) == 1 ? SIG_HOLD : before.sa_handler;
+}
+
+GLEANER_EXPORT int siginterrupt(int signal, int interrupts) noexcept {
+  Action action{};
+  if (sigaction(signal, nullptr, &action) != 0) return -1;
+  const os::SignalSet only = os::signal_bit(signal);
+  interrupts != 0 ? interrupting.set_bits(only) : interrupting.clear_bits(only);
+  action.sa_flags = interrupts != 0 ? action.sa_flags & ~SA_RESTART : action.sa_flags | SA_RESTART;
+  return sigaction(signal, &action, nullptr);
+}
+
+// The first call installs glibc's handler, which we cannot adopt before it runs. From 2.41 it acts
+// only on a thread that is blocked in glibc's own code, so none may be on a detour.
+GLEANER_EXPORT int pthread_cancel(pthread_t thread) {
+  static constinit std::atomic<bool> installed{false};
+  if (installed || thread == pthread_self()) return GLEANER_NEXT(pthread_cancel)(thread);
+  const scanner::WithoutCollector absent;
+  const int result = GLEANER_NEXT(pthread_cancel)(thread);
+  installed = true;
+  return result;
+}
 
 GLEANER_EXPORT int sigaltstack(const stack_t* next, stack_t* before) noexcept {
   const int result = GLEANER_NEXT(sigaltstack)(next, before);
@@ -102,6 +141,7 @@ GLEANER_EXPORT int pthread_attr_setstack(pthread_attr_t* attributes, void* stack
 // makecontext takes any number of arguments.
 extern "C" [[gnu::used]] void* gleaner_choose_makecontext(const ucontext_t* context) {
   const stack_t& stack = context->uc_stack;
+  barrier::note_heap_stack(address_of(stack.ss_sp));
   roots::note_custom_stack(Range::sized(address_of(stack.ss_sp), stack.ss_size));
   return reinterpret_cast<void*>(GLEANER_NEXT(makecontext));
 }

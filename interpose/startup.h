@@ -7,8 +7,7 @@ namespace gleaner::interpose {
 // one thread then.
 void ensure_started();
 
-void before_fork();
-void after_fork_in_parent();
+// Follows heap::lock_for_fork().
 void after_fork_in_child();
 
 }  // namespace gleaner::interpose

@@ -2,8 +2,10 @@
 #include <dlfcn.h>
 #include <link.h>
 
+#include <algorithm>
 #include <array>
 #include <cstring>
+#include <span>
 
 #include "interpose/export.h"
 #include "lib/os/elf_image.h"
@@ -51,12 +53,6 @@ bool is_allocator_function(std::string_view name) {
 // Another preload that wraps any other finds the next one in glibc's table, and must not be sent
 // back to us.
 void redirect(const os::ElfImage& libc, Reach done, Reach wanted) {
-  const Elf64_Phdr* segment = libc.segment_at(address_of(libc.default_definition("malloc")));
-  if (segment == nullptr || (segment->p_flags & PF_W) != 0) return;
-  const Range pages =
-      Range::sized(libc.bias() + segment->p_vaddr, segment->p_memsz).widened_to(kPageSize);
-  const int access = PROT_READ | ((segment->p_flags & PF_X) != 0 ? PROT_EXEC : 0);
-  if (!os::protect(pages, access | PROT_WRITE)) return;
   os::ElfImage::own().for_each_export([&](const char* name, Address ours) {
     const bool chosen =
         is_allocator_function(name)
@@ -70,21 +66,27 @@ void redirect(const os::ElfImage& libc, Reach done, Reach wanted) {
       __atomic_store_n(&symbol.st_value, ours - libc.bias(), __ATOMIC_SEQ_CST);
     });
   });
-  os::protect(pages, access);
+}
+
+// One thread at a time.
+void with_libc(FunctionRef<void(const os::ElfImage&)> change) {
+  static constinit os::Mutex mutex;
+  const os::Held held(mutex);
+  find_library_after_ours([&](const os::ElfImage& library) {
+    if (library.default_definition("gnu_get_libc_version") == nullptr) return false;
+    change(library);
+    return true;
+  });
 }
 
 // Makes glibc's own symbol table name our functions, for those who look there first.
 void redirect_libc_symbols(Reach wanted) {
-  static constinit os::Mutex mutex;
   static constinit std::atomic<Reach> done{Reach::kNothing};
   if (done >= wanted) return;
-  const os::Held held(mutex);
-  find_library_after_ours([&](const os::ElfImage& library) {
-    if (library.default_definition("gnu_get_libc_version") == nullptr) return false;
-    redirect(library, done, wanted);
-    return true;
+  with_libc([&](const os::ElfImage& libc) {
+    libc.write_to(libc.symbol_table(), [&] { redirect(libc, done, wanted); });
+    done = std::max(done.load(), wanted);
   });
-  done = std::max(done.load(), wanted);
 }
 
 }  // namespace
@@ -98,6 +100,33 @@ Address find_next(const char* name) {
     if (ELF64_ST_TYPE(symbol->st_info) == STT_GNU_IFUNC) {
       found = reinterpret_cast<Address (*)()>(found)();
     }
+    return true;
+  });
+  return found;
+}
+
+void replace_in_libc_table(const char* table, const char* function, Address replacement) {
+  with_libc([&](const os::ElfImage& libc) {
+    const Elf64_Sym* symbol = libc.default_definition(table);
+    if (symbol == nullptr) return;
+    const Range memory = Range::sized(libc.bias() + symbol->st_value, symbol->st_size);
+    libc.write_to(memory, [&] {
+      std::ranges::replace(
+          std::span(pointer_to<Address>(memory.start), memory.size() / sizeof(Address)),
+          find_next(function), replacement);
+    });
+  });
+}
+
+Address find_in_cxx_runtime(const char* name) {
+  Address found = 0;
+  find_library_after_ours([&](const os::ElfImage& library) {
+    const Elf64_Sym* symbol = library.default_definition(name);
+    if (symbol == nullptr || (library.default_definition("__cxa_throw") == nullptr &&
+                              library.default_definition("_ZSt17__throw_bad_allocv") == nullptr)) {
+      return false;
+    }
+    found = library.bias() + symbol->st_value;
     return true;
   });
   return found;

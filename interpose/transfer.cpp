@@ -22,13 +22,14 @@ Value socket_option(int file, int name) {
 
 }  // namespace
 
-void Transfer::hold_in_transit(Pieces pieces, std::size_t sent) {
+void Transfer::track_pointers(Pieces pieces, std::size_t moved) const {
+  if ((flags_ & (MSG_PEEK | MSG_TRUNC)) != 0) return;
   for (const iovec& piece : pieces) {
-    const std::size_t size = std::min(piece.iov_len, sent);
-    // /dev/null accepts any address.
-    if (size >= cpu::kPointerBytes && piece.iov_base != nullptr)
-      roots::hold_in_transit(piece.iov_base, size);
-    sent -= size;
+    const std::size_t size = std::min(piece.iov_len, moved);
+    moved -= size;
+    if (piece.iov_base == nullptr) continue;  // /dev/null accepts it.
+    (direction_ == Direction::kOut ? roots::hold_in_transit : roots::note_arrival)(piece.iov_base,
+                                                                                   size);
   }
 }
 
@@ -57,7 +58,9 @@ int Transfer::await_ready() const {
                      os::to_nanos({limit.tv_sec, limit.tv_usec * kMicrosecond});
   const timespec timeout = os::to_timespec(std::max<Nanos>(left, 0));
   pollfd wanted{file_, static_cast<short>(in ? POLLIN : POLLOUT), 0};
-  const int ready = left > 0 ? GLEANER_NEXT(ppoll)(&wanted, 1, &timeout, nullptr) : 0;
+  // A local socket that waits to connect always looks ready.
+  const bool too_late = left <= 0 && direction_ == Direction::kConnect;
+  const int ready = too_late ? 0 : GLEANER_NEXT(ppoll)(&wanted, 1, &timeout, nullptr);
   if (ready != 0) return ready > 0 ? 0 : errno;
   const bool goes_on =
       direction_ == Direction::kConnect && socket_option<int>(file_, SO_DOMAIN) != AF_UNIX;
@@ -78,10 +81,15 @@ ssize_t Transfer::finish(ssize_t result, Pieces pieces, Attempt attempt) {
         offset -= pieces[0].iov_len;
       }
       if (pieces.empty() || !would_have_moved_all()) break;
+      // A local socket gives each buffer that it sends the whole timeout.
+      if (direction_ == Direction::kOut && socket_option<int>(file_, SO_DOMAIN) == AF_UNIX &&
+          watch_.anything_happened())
+        start_ = os::now();
     } else if (result != -1 || errno != EINTR) {
       break;
     }
-    if (!watch_.only_stopped() && !first_piece_done) break;
+    const bool by_us = result < 0 ? watch_.explains_interruption() : watch_.only_stopped();
+    if (!by_us && !first_piece_done) break;
 
     if (const int error = await_ready(); error != 0) {
       result = with_errno(-error);

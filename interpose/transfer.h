@@ -27,7 +27,7 @@ class Transfer {
   template <typename Call>
   auto once(Call call) {
     const auto result = call();
-    if (!watch_.anything_happened()) [[likely]]
+    if (result != -1 || errno != EINTR) [[likely]]
       return result;
     return static_cast<decltype(result)>(finish(result, {}, [&](Pieces, bool) { return call(); }));
   }
@@ -69,16 +69,15 @@ class Transfer {
   // The pieces are looked at only once the kernel has accepted them.
   template <typename GetPieces, typename Again>
   ssize_t run(ssize_t result, GetPieces pieces, Again again) {
-    if (watch_.anything_happened() && (result > 0 || errno == EINTR)) [[unlikely]] {
+    if (result < 0 ? errno == EINTR : result > 0 && watch_.anything_happened()) [[unlikely]] {
       result = finish(result, pieces(), again);
     }
-    if (direction_ == Direction::kOut && result > 0 && roots::tracks_transit()) [[unlikely]] {
-      hold_in_transit(pieces(), result);
-    }
+    if (result > 0 && roots::tracks_transit()) [[unlikely]]
+      track_pointers(pieces(), result);
     return result;
   }
 
-  static void hold_in_transit(Pieces pieces, std::size_t sent);
+  void track_pointers(Pieces pieces, std::size_t moved) const;
   ssize_t finish(ssize_t result, Pieces pieces, Attempt attempt);
   [[nodiscard]] bool would_have_moved_all() const;
   [[nodiscard]] int await_ready() const;

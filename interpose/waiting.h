@@ -17,7 +17,7 @@ auto retry(Attempt attempt) {
   const int saved_errno = errno;
   for (bool again = false;; again = true) {
     const auto result = attempt(again);
-    if (!watch.anything_happened() || result != -1 || errno != EINTR || !watch.only_stopped()) {
+    if (result != -1 || errno != EINTR || !watch.explains_interruption()) {
       return result;
     }
     errno = saved_errno;

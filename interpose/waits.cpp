@@ -1,5 +1,6 @@
 // Sleeps and waits. A row only says where its timeout is.
 #include <aio.h>
+#include <fcntl.h>
 #include <netdb.h>
 #include <poll.h>
 #include <semaphore.h>
@@ -8,6 +9,7 @@
 #include <sys/select.h>
 #include <sys/sem.h>
 #include <sys/signalfd.h>
+#include <termios.h>
 #include <threads.h>
 #include <unistd.h>
 
@@ -20,6 +22,7 @@
 using namespace gleaner::interpose;
 
 extern "C" {
+int __xpg_sigpause(int);
 int __poll_chk(pollfd*, nfds_t, int, size_t);
 int __ppoll_chk(pollfd*, nfds_t, const timespec*, const sigset_t*, size_t);
 }
@@ -71,6 +74,10 @@ GLEANER_EXPORT int aio_suspend64(const aiocb64* const list[], int count, const t
 
 GLEANER_EXPORT int pause() { return UNTIMED(pause); }
 GLEANER_EXPORT int sigsuspend(const sigset_t* mask) { return UNTIMED(sigsuspend, Stoppable(mask)); }
+GLEANER_EXPORT int __xpg_sigpause(int signal) { return UNTIMED(__xpg_sigpause, signal); }
+GLEANER_EXPORT int tcdrain(int file) { return UNTIMED(tcdrain, file); }
+GLEANER_EXPORT int fallocate(int file, int mode, off_t offset, off_t size) { return UNTIMED(fallocate, file, mode, offset, size); }
+GLEANER_EXPORT int fallocate64(int file, int mode, off64_t offset, off64_t size) { return UNTIMED(fallocate64, file, mode, offset, size); }
 GLEANER_EXPORT int sigwaitinfo(const sigset_t* set, siginfo_t* info) { return UNTIMED(sigwaitinfo, Stoppable(set), info); }
 GLEANER_EXPORT int sem_timedwait(sem_t* semaphore, const timespec* until) { return UNTIMED(sem_timedwait, semaphore, until); }
 GLEANER_EXPORT int sem_clockwait(sem_t* semaphore, clockid_t clock, const timespec* until) { return UNTIMED(sem_clockwait, semaphore, clock, until); }

@@ -2,6 +2,8 @@ core_sources += files(
   'config/options.cpp',
   'config/parse.cpp',
   'heap/allocator.cpp',
+  'heap/fork.cpp',
+  'heap/large_density.cpp',
   'heap/page_heap.cpp',
   'heap/span.cpp',
   'heap/span_pool.cpp',

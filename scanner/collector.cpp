@@ -124,7 +124,6 @@ class Collector {
   }
 
   [[nodiscard]] Nanos next_cycle_time() const {
-    if (settings->mode == Mode::kOff) return kForever;
     if (cycles_asked != cycles_served) return 0;
     const std::size_t usage = heap::usage();
     if (settings->stress || usage >= pace_.trigger) return last_cycle_end + rest;
@@ -194,7 +193,6 @@ class Collector {
 };
 
 void rule_out_collector(std::string_view why) {
-  heap::policy.attention.set(SIZE_MAX);
   if (!cannot_run.exchange(true)) os::warn(Text() << "not collecting: " << why);
 }
 
@@ -220,15 +218,26 @@ void run_collector() {
   os::advance(progress);
 }
 
+// Sets the level at which a process without a collector needs attention.
+void await_growth() {
+  const bool at_once = settings->stress && settings->mode != Mode::kOff;
+  heap::policy.attention.set(
+      at_once ? 0 : plan_pace(*settings, baseline, settings->memory_limit).grown);
+}
+
+// With no cycles, nothing else would make up for frees that went uncounted.
+void recount_heap() {
+  heap::policy.attention.set(SIZE_MAX);
+  heap::exact_usage();
+  heap::policy.attention.set(2 * heap::usage() + 16 * kMiB);
+}
+
 // Returns whether the collector is running, or will be once nobody needs it absent.
 bool start(const os::Held&) {
   wanted = true;
   examine_inherited_filter();
   if (!can_collect_without(os::forbidden_calls)) rule_out_collector(kFiltered);
-  if (cannot_run.get()) {
-    heap::policy.attention.set(SIZE_MAX);
-    return false;
-  }
+  if (cannot_run.get()) return false;
   if (thread.id() != 0 || absences > 0) return true;
   if (next_start_attempt != 0 && os::now() < next_start_attempt) return false;
   retiring = give_up = false;
@@ -236,6 +245,7 @@ bool start(const os::Held&) {
   const long error = thread.start(run_collector);
   if (error == 0) return true;
   os::stop_log_relay();
+  await_growth();
   if (std::exchange(next_start_attempt, os::now() + kTick) == 0) {
     os::warn(Text() << "not collecting for now: cannot start a thread ("
                     << os::describe_error(error).view() << ")");
@@ -269,13 +279,6 @@ void hold_back(std::size_t bytes) {
   count_time_held_back(os::now() - start);
 }
 
-// The level at which a process without a collector needs one.
-void await_growth() {
-  const Pace pace = plan_pace(*settings, baseline, settings->memory_limit);
-  const bool at_once = settings->stress && settings->mode != Mode::kOff;
-  heap::policy.attention.set(at_once ? 0 : settings->mode == Mode::kOff ? SIZE_MAX : pace.grown);
-}
-
 }  // namespace
 
 void configure(const Config& config) {
@@ -293,6 +296,7 @@ void configure(const Config& config) {
 }
 
 void heap_grew(std::size_t bytes) {
+  if (settings->mode == Mode::kOff || cannot_run.get()) return recount_heap();
   if (in_cycle.get()) return hold_back(bytes);
   if (thread.id() != 0) {
     // The collector sets the next level when it wakes.
@@ -300,9 +304,7 @@ void heap_grew(std::size_t bytes) {
     return os::advance(doorbell);
   }
   // A signal handler may have interrupted this very thread while it held the lock.
-  if (is_vfork_child() || !control.try_lock()) return;
-  control.unlock();
-  start_collector();
+  if (!control.is_held_by_this_thread()) start_collector();
 }
 
 void start_collector() {

@@ -1,5 +1,6 @@
 #include "scanner/encodings.h"
 
+#include <array>
 #include <cstring>
 
 namespace gleaner::scanner {

@@ -153,8 +153,9 @@ void Marker::rescan_span(const heap::Span& span, Range part) {
     }
   });
   for_each_word(slots, [&](std::size_t group, std::uint64_t mask) {
-    const std::uint64_t old = only_new_ ? 0 :
-        span.slots_that_are(group, State::kOld) | span.slots_that_are(group, State::kLeaked);
+    const std::uint64_t old = only_new_ ? 0
+                                        : span.slots_that_are(group, State::kOld) |
+                                              span.slots_that_are(group, State::kLeaked);
     // A slot never turns old during a cycle, so reading the new ones last misses none.
     const std::uint64_t black =
         (old & ~table_.whites(span, group)) | span.slots_that_are(group, State::kNew);

@@ -2,7 +2,6 @@
 
 #include <cstring>
 
-#include "lib/heap/hooks.h"
 #include "lib/heap/page_set.h"
 
 namespace gleaner::scanner {
@@ -16,11 +15,9 @@ std::uint64_t dispose(const heap::Span& span, std::size_t group, std::uint64_t w
   const std::uint64_t garbage = white & span.slots_that_are(group, State::kOld);
   if (disposal == Disposal::kCountOnly) return garbage;
   if (disposal == Disposal::kMarkLeaked) {
+    // A stray word is enough for this, so it is no evidence of hidden pointers.
     const std::uint64_t found_again = span.slots_that_are(group, State::kLeaked) & ~white;
-    if (found_again != 0) {
-      const std::uint64_t revived = span.change(group, found_again, State::kLeaked, State::kOld);
-      heap::counters.returned_blocks.add(std::popcount(revived));
-    }
+    span.change(group, found_again, State::kLeaked, State::kOld);
     return span.change(group, garbage, State::kOld, State::kLeaked);
   }
   if (disposal == Disposal::kPoisonAndReclaim) {

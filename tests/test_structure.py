@@ -2,7 +2,7 @@
 
 import re
 
-from harness import LIBRARY, ROOT, TESTS, run
+from harness import BUILD, LIBRARY, ROOT, TESTS, run
 
 # Each includes only itself and those before it.
 LAYERS = ["include", "lib/base", "lib/os", "lib/config", "lib/heap", "lib/report", "scanner",
@@ -26,6 +26,12 @@ def test_library_exports_only_what_it_means_to():
     lines = (TESTS / "exports.txt").read_text().splitlines()
     listed = {line for line in lines if line and not line.startswith("#")}
     assert {name for name, _ in symbols("--defined-only")} == listed
+
+
+def test_manual_holds_the_option_table():
+    table = run([BUILD / "tools/option-table"]).stdout
+    assert "GLEANER_MODE" in table
+    assert f"\n\n{table}\n" in (ROOT / "docs/options.md").read_text()
 
 
 def layer_of(path):

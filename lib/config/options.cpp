@@ -95,7 +95,7 @@ constexpr std::array kOptions{
            "A soft limit: cycles come sooner near it, like `GOMEMLIMIT`. `auto` is the cgroup's."},
     Option{"PERIOD", "2m", store<&Config::period, read_period>,
            "a time with its unit such as 90s or 1m30s, from 1ns to 365d, or off",
-           "A heap that has grown is collected at least this often."},
+           "A heap that has grown by `GLEANER_MIN_GROWTH` is collected at least this often."},
     Option{"PAUSE", "1ms", store<&Config::pause, parse_duration>,
            "a time with its unit such as 500us or 2ms, from 1ns to 365d",
            "The target for one stop of the program."},

@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "lib/heap/large_density.h"
 #include "lib/heap/page_set.h"
 #include "lib/heap/span_pool.h"
 #include "lib/os/careful_read.h"
@@ -35,10 +36,12 @@ std::size_t units_for(std::size_t bytes) {
   hooks.before_first_use();
   const std::size_t units = units_for(bytes);
   if (units > kMaxUnits || alignment > os::kMaxHeapBytes) return exhausted();
-  const Address block =
-      create_large_block({.units = units,
-                          .alignment = std::max(alignment, kUnitSize),
-                          .zeroed = zeroed || policy.classes[kLargeClass].scrub.get()});
+  const Address block = with_learnt_density(units * kUnitSize, [&](Density density) {
+    return create_large_block({.units = units,
+                               .density = density,
+                               .alignment = std::max(alignment, kUnitSize),
+                               .zeroed = zeroed || policy.classes[kLargeClass].scrub.get()});
+  });
   if (block == 0) return exhausted();
   hooks.before_writing(Range::sized(block, units * kUnitSize));
   report_growth(units * kUnitSize);
@@ -69,7 +72,8 @@ void report_invalid(std::string_view what, Address block) {
 bool resize_in_place(Address block, std::size_t bytes) {
   const std::size_t units = units_for(bytes);
   const MapEntry entry = page_map.at(block);
-  if (units > kMaxUnits || !entry.has_span() || !is_live(entry.span().states()[0].get())) {
+  if (units > kMaxUnits || !entry.has_span() || !is_live(entry.span().states()[0].get()) ||
+      page_map.at(block) != entry) {
     return false;
   }
   const Range before = entry.span().memory();
@@ -141,6 +145,7 @@ void free_slowly(void* pointer) {
     if (SlotState* state = state_at(*span, block); state != nullptr) {
       found = state->get();
       if (is_allocated(found)) {
+        sanitizer::release(&*span);
         state->set(State::kFree);
         span.refile();
       }
@@ -161,11 +166,8 @@ void free_slowly(void* pointer) {
 
 std::size_t usable_size(const void* pointer) {
   const Address block = address_of(pointer);
-  const MapEntry entry = page_map.at(block);
-  const SizeClass size_class = entry.bin().size_class();
-  if (const auto [slot, exact] = kDividers[size_class].divide(entry.offset_in_span(block));
-      exact && is_live(entry.span().states()[slot].get())) [[likely]] {
-    return policy.usable(kShapes[size_class].size);
+  if (const LiveBlock live = find_live_block(block); live.state != nullptr) [[likely]] {
+    return policy.usable(kShapes[live.entry.bin().size_class()].size);
   }
   const LockedSpan span(block, LockedSpan::Dormant::kRevive);
   const SlotState* state = span ? state_at(*span, block) : nullptr;
@@ -180,7 +182,10 @@ std::size_t size_granted(std::size_t bytes, std::size_t alignment) {
 }
 
 void* reallocate(void* pointer, std::size_t bytes) {
-  const std::size_t usable = usable_size(pointer);
+  const LiveBlock live = find_live_block(address_of(pointer));
+  const std::size_t usable = live.state != nullptr
+                                 ? policy.usable(kShapes[live.entry.bin().size_class()].size)
+                                 : usable_size(pointer);
   if (usable == 0) [[unlikely]]
     return adopt(pointer, bytes);
   if (usable > kMaxSmallSize && bytes > kMaxSmallSize) [[unlikely]] {
@@ -190,10 +195,10 @@ void* reallocate(void* pointer, std::size_t bytes) {
   }
   // A block that has outgrown its slot by a little will do so again: leave it room.
   const bool creeping = bytes > usable && bytes - usable < usable / 4 && bytes > 128;
-  void* block = allocate(creeping && bytes < kMaxSmallSize / 2 ? usable + usable / 4 : bytes);
+  void* block = allocate(creeping && bytes < kMaxSmallSize / 2 ? usable + usable / 2 : bytes);
   if (block == nullptr) return bytes <= usable ? pointer : nullptr;
   std::memcpy(block, pointer, std::min(bytes, usable));
-  deallocate(pointer);
+  live.state != nullptr ? release(address_of(pointer), live) : free_slowly(pointer);
   return block;
 }
 

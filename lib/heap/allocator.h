@@ -30,20 +30,42 @@ template <void* (*kSlowly)(std::size_t, Address) = allocate_slowly>
   return kSlowly(bytes, call_site());
 }
 
-[[gnu::always_inline]] inline void deallocate(void* pointer) {
-  const Address block = address_of(pointer);
-  const MapEntry entry = page_map.at(block);
+struct LiveBlock {
+  MapEntry entry;
+  SlotState* state = nullptr;  // Null unless a live block of a small class starts at the address.
+};
+
+[[gnu::always_inline]] inline LiveBlock find_live_block(Address block) {
+  const std::atomic<MapEntry>* place = page_map.place_of(block);
+  if (place == nullptr) [[unlikely]]
+    return {};
+  const MapEntry entry = place->load(std::memory_order_acquire);
   const auto [slot, exact] =
       kDividers[entry.bin().size_class()].divide(entry.offset_in_span(block));
   if (!exact) [[unlikely]]
-    return free_slowly(pointer);
+    return {};
   SlotState& state = entry.span().states()[slot];
   if (!is_live(state.get())) [[unlikely]]
-    return free_slowly(pointer);
-  Bin& bin = (*this_thread)[entry.bin()];
+    return {};
+  // A leaked block does not keep its span from being parked and recycled, after which that state
+  // would be another block's. A live one does.
+  if (place->load(std::memory_order_acquire) != entry) [[unlikely]]
+    return {};
+  return {entry, &state};
+}
+
+[[gnu::always_inline]] inline void release(Address block, LiveBlock live) {
+  Bin& bin = (*this_thread)[live.entry.bin()];
   if (bin.has_room()) [[likely]]
-    return bin.remember(block, state);
-  free_to_span(block, entry.span(), state);
+    return bin.remember(block, *live.state);
+  free_to_span(block, live.entry.span(), *live.state);
+}
+
+[[gnu::always_inline]] inline void deallocate(void* pointer) {
+  const LiveBlock live = find_live_block(address_of(pointer));
+  if (live.state == nullptr) [[unlikely]]
+    return free_slowly(pointer);
+  release(address_of(pointer), live);
 }
 
 void* allocate_zeroed(std::size_t bytes);

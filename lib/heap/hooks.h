@@ -42,7 +42,7 @@ struct Policy {
     return bytes + (bytes >= pad_from ? 1 : 0);
   }
   [[nodiscard]] std::size_t usable(std::size_t slot_size) const {
-    return slot_size - (slot_size > pad_from ? 1 : 0);
+    return slot_size - (slot_size >= pad_from ? 1 : 0);
   }
   [[nodiscard]] bool pads_everything() const { return pad_from == 0; }
 };

@@ -113,13 +113,25 @@ bool PageHeap::grow(const os::Held& held, std::size_t units, Density density) {
   return true;
 }
 
-Range PageHeap::choose(const os::Held& held, const Request& request, bool& is_dirty) {
+std::size_t PageHeap::free_units_at_top(Density density) const {
+  std::size_t units = 0;
+  for (std::size_t index = chunk_count(); index-- > 0 && chunks_[index].density == density;) {
+    units += std::countl_one(chunks_[index].free);
+    if (chunks_[index].free != ~std::uint64_t{0}) break;
+  }
+  return units;
+}
+
+Range PageHeap::choose(const os::Held& held, const Request& request) {
   const std::size_t units = request.units + request.alignment / kUnitSize - 1;
   std::size_t first = units <= dirty_units_.get() ? find(has_dirty_, &Chunk::dirty, units) : kNone;
-  is_dirty = first != kNone;
-  const Summary& has_free = has_free_[static_cast<std::size_t>(request.density)];
-  while (first == kNone && (first = find(has_free, &Chunk::free, units)) == kNone) {
-    if (!grow(held, units + (chunk_count() == 0 ? 1 : 0), request.density)) return {};
+  const auto find_free = [&](Density density) {
+    return find(has_free_[static_cast<std::size_t>(density)], &Chunk::free, units);
+  };
+  while (first == kNone && (first = find_free(request.density)) == kNone) {
+    if (grow(held, units - free_units_at_top(request.density), request.density)) continue;
+    first = find_free(request.density == Density::kDense ? Density::kSparse : Density::kDense);
+    if (first == kNone) return {};
   }
   return Range::sized(align_up(Units::address(first), request.alignment),
                       request.units * kUnitSize);
@@ -151,16 +163,17 @@ void PageHeap::zero(Range to_zero) {
 Range PageHeap::take(const Request& request) {
   Range memory;
   Range dirty;
-  bool is_dirty = false;
   {
     const os::Held held(mutex_);
-    memory = choose(held, request, is_dirty);
+    memory = choose(held, request);
     if (memory.empty()) return {};
     dirty = mark_taken(held, memory);
   }
-  if (const std::size_t scrap = dirty_bytes();
-      !is_dirty && scrap > kScrapBytes + active_bytes() / 8) {
-    release_down_to(scrap - std::min(scrap, memory.size()));
+  // Blocks as large as this one come and go, and will soon want the pieces back.
+  const std::size_t kept =
+      kScrapBytes + active_bytes() / 8 + std::min(2 * memory.size(), kKeptBytes);
+  if (const std::size_t scrap = dirty_bytes(); scrap > kept && dirty != memory) {
+    release_down_to(std::max(kept, scrap - std::min(scrap, memory.size() - dirty.size())));
   }
   if (request.zeroed) zero(dirty);
   return memory;
@@ -188,12 +201,23 @@ bool PageHeap::take_exactly(Range memory, bool zeroed) {
   return true;
 }
 
+bool make_plain(Range pages) {
+  // Custom for the moment, or the barrier might protect the old mapping and trust the new one.
+  const bool was_custom = custom_pages.overlaps(pages);
+  if (!custom_pages.add(pages)) return false;
+  hooks.before_writing(pages);
+  const bool mapped = os::map_over(pages);
+  if (mapped) file_backed_pages.remove(pages);
+  if (!was_custom) custom_pages.remove(pages);
+  return mapped;
+}
+
 void PageHeap::give(Range memory) {
   // Invariant [free-is-plain]: free units are anonymous, writable memory with no settings.
   const bool remap = custom_pages.overlaps(memory) || file_backed_pages.overlaps(memory);
   if (remap) {
-    if (!os::map_over(memory)) return set_active(memory, false);
-    for (PageSet* pages : {&custom_pages, &parked_pages, &file_backed_pages}) pages->remove(memory);
+    if (!make_plain(memory)) return set_active(memory, false);
+    for (PageSet* pages : {&custom_pages, &parked_pages}) pages->remove(memory);
   }
   const os::Held held(mutex_);
   for_each_word(Units::indices(memory), [&](std::size_t index, std::uint64_t mask) {

@@ -65,7 +65,8 @@ class PageHeap {
   template <typename Visit>
   void for_each_chunk(const Summary& summary, Visit visit) const;
   std::size_t find(const Summary& summary, std::uint64_t Chunk::*kind, std::size_t units) const;
-  Range choose(const os::Held& held, const Request& request, bool& is_dirty);
+  [[nodiscard]] std::size_t free_units_at_top(Density density) const;
+  Range choose(const os::Held& held, const Request& request);
   bool grow(const os::Held& held, std::size_t units, Density density);
   Range mark_taken(const os::Held& held, Range memory);
   static void zero(Range to_zero);
@@ -86,5 +87,8 @@ class PageHeap {
 };
 
 extern constinit PageHeap page_heap;
+
+// Replaces `pages` with anonymous zeros.
+bool make_plain(Range pages);
 
 }  // namespace gleaner::heap

@@ -59,13 +59,19 @@ class PageMap {
  public:
   [[nodiscard]] bool cover(std::size_t units) { return entries_.ensure(units); }
 
-  // Any address will do.
-  [[nodiscard]] MapEntry at(Address address) const {
+  // Any address will do. Null for one outside the heap.
+  [[nodiscard]] const std::atomic<MapEntry>* place_of(Address address) const {
     const Range heap = heap_range();
     const std::size_t offset = address - heap.start;  // Wraps if below the heap.
     if (offset >= heap.size()) [[unlikely]]
-      return {};
-    return entries_[offset / kUnitSize].load(std::memory_order_acquire);
+      return nullptr;
+    const std::atomic<MapEntry>* place = &entries_[offset / kUnitSize];
+    if (place == nullptr) __builtin_unreachable();
+    return place;
+  }
+  [[nodiscard]] MapEntry at(Address address) const {
+    const std::atomic<MapEntry>* place = place_of(address);
+    return place != nullptr ? place->load(std::memory_order_acquire) : MapEntry();
   }
 
   // Invariant [span-before-page]: a span is fully described before any page leads to it. Release

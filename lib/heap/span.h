@@ -67,6 +67,8 @@ struct alignas(64) Span {
     kClaimed,  // The collector is parking it.
   };
 
+  static constexpr std::int32_t kNotCounting = INT32_MAX;
+
   Address start = 0;
   std::size_t slot_size = 0;
   Span* previous = nullptr;

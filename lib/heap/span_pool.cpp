@@ -48,7 +48,7 @@ Span* describe(BinId bin, Range memory, State state, Phase phase) {
   span->slot_size = size_class == kLargeClass ? memory.size() : kShapes[size_class].size;
   span->bin = bin;
   span->phase = phase;
-  span->countdown.set(INT32_MAX);
+  span->countdown.set(Span::kNotCounting);
   auto* states = reinterpret_cast<State*>(span->states());
   std::memset(states, static_cast<int>(state), span->slots);
   std::memset(states + span->slots, static_cast<int>(State::kAbsent), state_count - span->slots);
@@ -156,7 +156,7 @@ void LockedSpan::discard() {
 void LockedSpan::refile() {
   Span& span = *span_;
   if (span.phase == Phase::kOwned || span.phase == Phase::kClaimed) {
-    span.countdown.set(INT32_MAX);
+    span.countdown.set(Span::kNotCounting);
     return;
   }
   // A free that the census misses finds zero here, and waits for the lock to ask for another.
@@ -219,7 +219,7 @@ OwnedSpan own_span(BinId bin, Density density, bool zeroed) {
     if (Span* span = listed.front(); span != nullptr) {
       listed.remove(*span);
       span->phase = Phase::kOwned;
-      span->countdown.set(INT32_MAX);
+      span->countdown.set(Span::kNotCounting);
       return {.span = span};
     }
   }
@@ -246,14 +246,6 @@ void for_each_span(FunctionRef<void(LockedSpan&)> visit) {
   });
 }
 
-void lock_pools() {
-  for (Pool& pool : pools) pool.mutex.lock();
-  page_heap.mutex().lock();
-}
-
-void unlock_pools() {
-  page_heap.mutex().unlock();
-  for (Pool& pool : pools) pool.mutex.unlock();
-}
+os::Mutex& pool_mutex(SizeClass size_class) { return pools[size_class].mutex; }
 
 }  // namespace gleaner::heap

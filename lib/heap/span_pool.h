@@ -67,8 +67,6 @@ Address create_large_block(const PageHeap::Request& request);
 // Visits each span that is not dormant, locked, in address order.
 void for_each_span(FunctionRef<void(LockedSpan&)> visit);
 
-// Around fork.
-void lock_pools();
-void unlock_pools();
+os::Mutex& pool_mutex(SizeClass size_class);
 
 }  // namespace gleaner::heap

@@ -92,10 +92,11 @@ bool Bin::open_window(std::size_t first_group) {
     if (free == 0) continue;
     // The freeing thread's last use of each block comes before ours.
     std::atomic_thread_fence(std::memory_order_acquire);
+    sanitizer::acquire(span_);
     window_ = free;
     window_start_ = span_->start + group * kWordBits * size_;
     window_states_ = span_->states() + group * kWordBits;
-    if (scrubbed_size_ != 0 && !span_is_zeros_) {
+    if (scrubs_ && !span_is_zeros_) {
       for_each_run(free, 0, [&](Range run) {
         std::memset(pointer_to(window_start_ + run.start * size_), 0, run.size() * size_);
       });
@@ -123,7 +124,7 @@ void Bin::make_stack(SizeClass size_class) {
 bool Bin::refill(BinId id) {
   const SizeClass size_class = id.size_class();
   size_ = kShapes[size_class].size;
-  scrubbed_size_ = policy.classes[size_class].scrub.get() ? size_ : 0;
+  scrubs_ = policy.classes[size_class].scrub.get();
   Density density = Density::kSparse;
   if (span_ == nullptr) {
     make_stack(size_class);
@@ -137,7 +138,7 @@ bool Bin::refill(BinId id) {
     // This thread has filled one span of the class, so it will likely fill the next.
     if (size_ <= kMaxTinySize && usage() >= kLeastUsageForHugePages) density = Density::kDense;
   }
-  const OwnedSpan owned = own_span(id, density, scrubbed_size_ != 0);
+  const OwnedSpan owned = own_span(id, density, scrubs_);
   if (owned.span == nullptr) return false;
   span_ = owned.span;
   span_is_zeros_ = owned.is_zeros;

@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "lib/heap/span.h"
+#include "lib/os/sanitizer.h"
 
 namespace gleaner::heap {
 
@@ -21,7 +22,7 @@ class alignas(64) Bin {
     const Recent recent = *--top_;
     const Address block = pinned(recent.block);
     recent.state->set(State::kNew);
-    if (scrubbed_size_ != 0) [[unlikely]]
+    if (scrubs_) [[unlikely]]
       return scrubbed(block);
     return pointer_to(block);
   }
@@ -34,8 +35,8 @@ class alignas(64) Bin {
   }
 
   [[gnu::always_inline]] void remember(Address block, SlotState& state) {
-    state.set(State::kCached);
     *top_++ = {block, &state};
+    state.set(State::kCached);
   }
 
   // Opens the next window that has a free slot. False if memory is exhausted.
@@ -53,7 +54,7 @@ class alignas(64) Bin {
   };
 
   [[gnu::noinline]] void* scrubbed(Address block) const {
-    return std::memset(pointer_to(block), 0, scrubbed_size_);
+    return std::memset(pointer_to(block), 0, size_);
   }
   bool open_window(std::size_t first_group);
   bool worth_another_pass() const;
@@ -65,9 +66,9 @@ class alignas(64) Bin {
   std::uint64_t window_;
   Address window_start_;
   SlotState* window_states_;
-  std::uint32_t size_ : 31;
-  std::uint32_t span_is_zeros_ : 1;
-  std::uint32_t scrubbed_size_;
+  std::uint32_t size_;
+  bool scrubs_;
+  bool span_is_zeros_;
   Span* span_;
 };
 static_assert(sizeof(Bin) == 64);
@@ -100,12 +101,16 @@ void flush_this_thread();
 // after it has found a new owner.
 void span_needs_attention(Span& span);
 [[gnu::always_inline]] inline void free_to_span(Address block, Span& span, SlotState& state) {
-  std::atomic_signal_fence(std::memory_order_release);
+  // Pairs with the fence in open_window().
+  std::atomic_thread_fence(std::memory_order_release);
+  sanitizer::release(&span);
   state.set(State::kFree);
   pinned(block);
-  const std::int32_t countdown = span.countdown.get() - 1;
-  span.countdown.set(countdown);
-  if (countdown <= 0) [[unlikely]]
+  // Stored late, a count from kNotCounting would overwrite a real one and strand the span.
+  const std::int32_t countdown = span.countdown.get();
+  if (countdown == Span::kNotCounting) return;
+  span.countdown.set(countdown - 1);
+  if (countdown <= 1) [[unlikely]]
     span_needs_attention(span);
 }
 

@@ -1,6 +1,9 @@
 #include "lib/os/elf_image.h"
 
+#include <algorithm>
 #include <string_view>
+
+#include "lib/os/memory.h"
 
 extern "C" [[gnu::visibility("hidden")]] const Elf64_Ehdr __ehdr_start;
 
@@ -33,6 +36,27 @@ const Elf64_Phdr* ElfImage::segment_at(Address address) const {
     if (segment.p_type == PT_LOAD && range.contains(address)) return &segment;
   }
   return nullptr;
+}
+
+Range ElfImage::symbol_table() const {
+  const Elf64_Phdr* segment = segment_at(dynamic_address(DT_SYMTAB));
+  return segment != nullptr ? Range::sized(bias_ + segment->p_vaddr, segment->p_memsz) : Range{};
+}
+
+void ElfImage::write_to(Range memory, FunctionRef<void()> write) const {
+  const Elf64_Phdr* home = segment_at(memory.start);
+  if (home == nullptr) return;
+  Range read_only = memory.widened_to(kPageSize);
+  if ((home->p_flags & PF_W) != 0) {
+    // The loader protects the whole pages of the part that it has finished with.
+    const auto sealed = std::ranges::find(segments_, PT_GNU_RELRO, &Elf64_Phdr::p_type);
+    const Address end = sealed != segments_.end() ? bias_ + sealed->p_vaddr + sealed->p_memsz : 0;
+    read_only = read_only.within({0, align_down(end, kPageSize)});
+  }
+  const int access = PROT_READ | ((home->p_flags & PF_X) != 0 ? PROT_EXEC : 0);
+  if (!protect(read_only, access | PROT_WRITE)) return;
+  write();
+  protect(read_only, access);
 }
 
 Address ElfImage::dynamic_address(Elf64_Sxword tag) const {

@@ -23,6 +23,12 @@ class ElfImage {
   [[nodiscard]] Range segment_with(unsigned flags) const;
   [[nodiscard]] const Elf64_Phdr* segment_at(Address address) const;
 
+  // The whole segment that holds it.
+  [[nodiscard]] Range symbol_table() const;
+
+  // Runs `write` with `memory` writable, if it can be made so. It lies within one segment.
+  void write_to(Range memory, FunctionRef<void()> write) const;
+
   // A name has one definition for each of its versions.
   void for_each_definition(const char* name, FunctionRef<void(Elf64_Sym&)> visit) const;
   // The one that a new program would be linked to.

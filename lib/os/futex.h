@@ -35,18 +35,22 @@ class Mutex {
     if (!try_lock()) [[unlikely]]
       wait_for_lock();
   }
-  bool try_lock() {
+  bool try_lock(std::uint32_t flags = 0) {
     std::uint32_t expected = kUnlocked;
-    return state_.compare_exchange_strong(expected, kLocked, std::memory_order_acquire);
+    return state_.compare_exchange_strong(expected, holder() | flags, std::memory_order_acquire);
   }
   void unlock() {
-    if (state_.exchange(kUnlocked, std::memory_order_release) == kContended) wake(state_, 1);
+    if ((state_.exchange(kUnlocked, std::memory_order_release) & kContended) != 0) wake(state_, 1);
   }
+  // For a signal handler, which may have interrupted the holder.
+  [[nodiscard]] bool is_held_by_this_thread() const { return (state_ & ~kContended) == holder(); }
   // For the child of a fork, where the holder no longer exists.
   void reset() { state_ = kUnlocked; }
 
  private:
-  enum : std::uint32_t { kUnlocked, kLocked, kContended };
+  enum : std::uint32_t { kUnlocked, kContended, kLocked };
+
+  static std::uint32_t holder() { return cpu::thread_pointer() / kPageSize * 4 | kLocked; }
 
   [[gnu::noinline]] void wait_for_lock() {
     // About as long as the heap's locks are held, and far less than sleeping costs.
@@ -55,8 +59,11 @@ class Mutex {
       cpu::spin_hint();
       if (state_.load(std::memory_order_relaxed) == kUnlocked && try_lock()) return;
     }
-    while (state_.exchange(kContended, std::memory_order_acquire) != kUnlocked) {
-      wait_while(state_, kContended);
+    while (!try_lock(kContended)) {
+      std::uint32_t seen = state_;
+      if (seen != kUnlocked && state_.compare_exchange_strong(seen, seen | kContended)) {
+        wait_while(state_, seen | kContended);
+      }
     }
   }
 

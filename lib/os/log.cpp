@@ -1,5 +1,6 @@
 #include "lib/os/log.h"
 
+#include <poll.h>
 #include <sys/stat.h>
 
 #include "lib/os/file.h"
@@ -71,6 +72,13 @@ void write_to_standard_error(const Text& line) {
   if (standard_error_is_a_log()) write_quietly(kStandardError, line.view());
 }
 
+// A relay that is stuck in a write could not give up its privileges.
+bool standard_error_has_room() {
+  pollfd wanted{static_cast<int>(kStandardError.number()), POLLOUT, 0};
+  timespec patience = to_timespec(50 * kMillisecond);
+  return call(SYS_ppoll, &wanted, 1, &patience, nullptr, 0) != 0;
+}
+
 void run_relay() {
   name_this_thread("gleaner-log");
   for (std::uint32_t state = 0; (state = relay.state) != Relay::kClosing;) {
@@ -80,7 +88,7 @@ void run_relay() {
     }
     if (const auto work = relay.work.exchange(nullptr); work != nullptr) {
       relay.result = work();
-    } else {
+    } else if (standard_error_has_room()) {
       write_to_standard_error(relay.line);
     }
     relay.state = Relay::kEmpty;

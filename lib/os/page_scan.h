@@ -2,6 +2,7 @@
 #pragma once
 
 #include "lib/base/address.h"
+#include "lib/base/units.h"
 #include "lib/os/file.h"
 
 namespace gleaner::os {
@@ -15,6 +16,9 @@ using VisitRange = FunctionRef<void(Range)>;
 
 // Pages in memory or in the page cache. It needs no /proc, and knows nothing of swap.
 [[nodiscard]] bool for_each_cached(Range memory, VisitRange visit);
+
+// The kernel holds its lock on the mappings while it protects: about 0.2 ms for this much.
+inline constexpr std::size_t kMostToProtectAtOnce = 16 * kMiB;
 
 // Pages written since they were last protected, in memory registered for asynchronous
 // write-protection. Returns 0 or a negated error: EPERM if part of it is not registered.

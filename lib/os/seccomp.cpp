@@ -39,6 +39,16 @@ Word jump_length(const sock_filter& step, Word left, Word right) {
   // clang-format on
 }
 
+bool is_out_of_bounds(const sock_filter& step) {
+  const unsigned kind = BPF_CLASS(step.code);
+  const bool loads = kind == BPF_LD || kind == BPF_LDX;
+  if (loads && BPF_MODE(step.code) == BPF_ABS)
+    return step.k >= sizeof(seccomp_data) || step.k % sizeof(Word) != 0;
+  const bool uses_cell =
+      kind == BPF_ST || kind == BPF_STX || (loads && BPF_MODE(step.code) == BPF_MEM);
+  return uses_cell && step.k >= BPF_MEMWORDS;
+}
+
 }  // namespace
 
 std::uint32_t run_filter(std::span<const sock_filter> program, const seccomp_data& call) {
@@ -50,6 +60,7 @@ std::uint32_t run_filter(std::span<const sock_filter> program, const seccomp_dat
   for (std::size_t next = 0; next < program.size(); ++next) {
     const sock_filter& step = program[next];
     const Word operand = BPF_SRC(step.code) == BPF_X ? index : step.k;
+    if (is_out_of_bounds(step)) break;
     Word& cell = scratch[step.k % scratch.size()];
     switch (BPF_CLASS(step.code)) {
       case BPF_LD:

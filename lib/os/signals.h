@@ -42,6 +42,7 @@ struct SignalAction {
   void (*restorer)() = nullptr;
   SignalSet mask = 0;
 
+  bool operator==(const SignalAction&) const = default;
   [[nodiscard]] bool has_handler() const { return handler > 1; }
 };
 

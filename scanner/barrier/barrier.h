@@ -27,6 +27,8 @@ struct Barrier {
   // Adds the dirty pages to `unscanned`. They stay dirty.
   bool (*list_dirty)(const world::StoppedWorld&);
   void (*end)();
+  // Adds memory outside the heap to what the kernel watches. Not every barrier can.
+  bool (*watch_root)(Range) = nullptr;
 };
 
 extern const Barrier kMprotect;

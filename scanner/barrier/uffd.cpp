@@ -19,12 +19,10 @@ using world::process_files;
 constexpr std::uint64_t kProtectUnpopulated = 1 << 13;
 constexpr std::uint64_t kProtectAsynchronously = 1 << 15;
 
-// The kernel holds its lock on the mappings for each call: about 0.2 ms for this much.
-constexpr std::size_t kPieceBytes = 16 * kMiB;
-
 constinit os::File device;
 constinit std::optional<bool> verdict;
 constinit heap::PageSet registered;
+constinit Relaxed<bool> watches_roots;
 
 bool watch(Range memory) {
   uffdio_register request{
@@ -37,13 +35,15 @@ void unwatch(Range memory) {
   os::call(SYS_ioctl, device.number(), UFFDIO_UNREGISTER, &request);
 }
 
-bool probe() {
+bool open_device() {
   device = os::File(os::call(SYS_userfaultfd, O_CLOEXEC | UFFD_USER_MODE_ONLY));
   uffdio_api handshake{
       .api = UFFD_API, .features = kProtectUnpopulated | kProtectAsynchronously, .ioctls = 0};
-  if (!device.is_open() || os::call(SYS_ioctl, device.number(), UFFDIO_API, &handshake) != 0) {
-    return false;
-  }
+  return device.is_open() && os::call(SYS_ioctl, device.number(), UFFDIO_API, &handshake) == 0;
+}
+
+bool probe() {
+  if (!open_device()) return false;
   static constinit os::Region trial{2 * kPageSize};
   if (!trial.ensure(2 * kPageSize)) return false;
   const Range pages = Range::sized(trial.start(), 2 * kPageSize);
@@ -63,8 +63,7 @@ bool probe() {
   return works;
 }
 
-// Memory that is new to the heap, or was mapped afresh, is registered when the scan stumbles on
-// it. All of its pages then count as written.
+// All pages of memory that has just been registered count as written.
 bool collect_written(bool protect) {
   bool tracked = true;
   const auto scan = [&](Range piece) {
@@ -72,8 +71,12 @@ bool collect_written(bool protect) {
                                 [&](Range run) { tracked &= unscanned.add(run); }) == 0;
   };
   heap::page_heap.for_each_run_of_active_chunks([&](Range run) {
-    for_each_piece(run, protect ? kPieceBytes : run.size(), [&](Range piece) {
-      tracked &= scan(piece) || (registered.add(piece) && watch(piece) && scan(piece));
+    registered.for_each_gap(run, [&](Range gap) { tracked &= registered.add(gap) && watch(gap); });
+    for_each_piece(run, protect ? os::kMostToProtectAtOnce : run.size(), [&](Range piece) {
+      if (scan(piece)) return;
+      // Part of it was mapped afresh. The scan has protected what lies before that part, and has
+      // not told us what it found there.
+      tracked &= (!protect || unscanned.add(piece)) && watch(piece) && scan(piece);
     });
   });
   return tracked;
@@ -81,19 +84,29 @@ bool collect_written(bool protect) {
 
 void end() {
   registered.for_each_member(heap::heap_range(), [](Range run) {
-    for_each_piece(run, kPieceBytes, unwatch);
+    for_each_piece(run, os::kMostToProtectAtOnce, unwatch);
     registered.remove(run);
   });
+  // The program may have moved or grown a root since. Only closing finds all that is registered.
+  if (watches_roots.get()) {
+    device.close();
+    watches_roots.set(false);
+  }
 }
 
 }  // namespace
 
 constinit const Barrier kUffd{
     .name = "uffd",
-    .begin = [](bool) { return true; },
+    .begin = [](bool) { return device.is_open() || open_device(); },
     .clean = [] { return collect_written(true); },
     .list_dirty = [](const world::StoppedWorld&) { return collect_written(false); },
     .end = end,
+    .watch_root =
+        [](Range root) {
+          watches_roots.set(true);
+          return watch(root);
+        },
 };
 
 bool uffd_works() {

@@ -88,7 +88,7 @@ bool SpillFile::write(Range pages, const char* copy) {
       if (error != 0) return;
       error =
           file_.write_all_at(offset_of(run.start), copy + (run.start - pages.start), run.size());
-      if (error == 0) written_ += run.size();
+      if (error == 0 && !filled) written_ += run.size();
       last_written_ = offset_of(run.start);
     });
     for_each_piece(pages, kPageSize, [&](Range page) {

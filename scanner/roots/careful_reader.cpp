@@ -3,6 +3,7 @@
 #include <span>
 #include <utility>
 
+#include "lib/heap/hooks.h"
 #include "lib/os/careful_read.h"
 #include "lib/os/memory.h"
 #include "lib/os/page_scan.h"
@@ -29,7 +30,11 @@ Range range_of(const iovec& piece) {
 bool for_each_used_page(Range memory, Backing backing, FunctionRef<void(Range)> visit) {
   const auto clipped = [&](Range pages) { visit(pages.within(memory)); };
   // A shared page that this process wrote need not be in its page tables, after a fork for one.
-  if (backing == Backing::kShared) return os::for_each_cached(memory, clipped);
+  // Nor need it be in memory at all. Missing such a page is worth the saving only when parking.
+  if (backing == Backing::kSharedMemory || backing == Backing::kSharedFile) {
+    const bool may_be_out = backing == Backing::kSharedFile || os::swap_is_in_use();
+    return !(may_be_out && heap::policy.pads_everything()) && os::for_each_cached(memory, clipped);
+  }
   return os::for_each_touched(process_files.pagemap, memory, backing == Backing::kPrivateFile,
                               clipped) ||
          (!os::swap_is_in_use() && os::for_each_cached(memory, clipped));
@@ -47,9 +52,9 @@ void CarefulReader::read(Range memory) {
 
 void CarefulReader::read_used_pages(Range memory, Backing backing, bool readable) {
   if (for_each_used_page(memory, backing, [&](Range pages) { read(pages); })) return;
-  // What cannot be read may be a reservation of terabytes.
-  constexpr std::size_t kMostToForce = 64 * kMiB;
-  if (readable || memory.size() <= kMostToForce) {
+  // What cannot be read may be a reservation of terabytes, and a shared file may be as large.
+  constexpr std::size_t kMostToReadBlindly = 256 * kMiB;
+  if ((readable && backing == Backing::kAnonymous) || memory.size() <= kMostToReadBlindly) {
     read(memory);
   } else {
     whole_ = false;

@@ -14,7 +14,7 @@ namespace gleaner::roots {
 // Is given a copy of some memory to look for pointers in.
 using Scan = FunctionRef<void(Range)>;
 
-enum class Backing { kAnonymous, kPrivateFile, kShared };
+enum class Backing { kAnonymous, kPrivateFile, kSharedMemory, kSharedFile };
 
 // Visits the pages of `memory` that may hold anything that the program has written, or more.
 // Returns false if it cannot tell, having visited nothing for certain.

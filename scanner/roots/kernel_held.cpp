@@ -59,8 +59,27 @@ class HeldValues {
 constexpr std::size_t kTransitPlaces = 16384;
 
 constinit HeldValues held;
-constinit std::array<Relaxed<Address>, kTransitPlaces> in_transit{};
+constinit std::array<std::atomic<Address>, kTransitPlaces> in_transit{};
 constinit Relaxed<std::size_t> transit_count;
+constinit Relaxed<std::size_t> next_to_arrive;
+
+template <typename Visit>
+void for_each_pointer_in(const void* data, std::size_t size, Visit visit) {
+  // No pipe or socket holds more than this, so what came before it has been read.
+  constexpr std::size_t kMostInTransit = 4 * kMiB;
+  constexpr std::size_t kStep = 256;
+  const Address end = address_of(data) + size;
+  const Range bytes{end - std::min(size, kMostInTransit), end};
+  const Range heap = heap::heap_range();
+  const cpu::PointerFilter filter = cpu::pointer_filters().front();
+  for (Address at = bytes.start; at < bytes.end; at += kStep) {
+    std::array<Address, kStep> found;
+    const Range piece = bytes.within(Range::sized(at, kStep + cpu::kPointerBytes - 1));
+    for (const Address pointer : std::span(found.data(), filter(piece, heap, found.data()))) {
+      if (heap.contains(pointer)) visit(pointer);
+    }
+  }
+}
 
 }  // namespace
 
@@ -79,20 +98,28 @@ void hold_for_queue(int queue, Address value) {
 }
 
 void hold_in_transit(const void* data, std::size_t size) {
-  // No pipe or socket holds more than this, so what came before it has been read.
-  constexpr std::size_t kMostInTransit = 4 * kMiB;
-  const Address end = address_of(data) + size;
-  const Range bytes{end - std::min(size, kMostInTransit), end};
-  constexpr std::size_t kStep = 64;
-  const Range heap = heap::heap_range();
-  const cpu::PointerFilter filter = cpu::pointer_filters().front();
-  for (Address at = bytes.start; at < bytes.end; at += kStep) {
-    std::array<Address, kStep> found;
-    const Range piece = bytes.within(Range::sized(at, kStep + cpu::kPointerBytes - 1));
-    for (const Address pointer : std::span(found.data(), filter(piece, heap, found.data()))) {
-      in_transit[transit_count.fetch_add(1) % kTransitPlaces].set(pointer);
+  for_each_pointer_in(data, size, [](Address pointer) {
+    in_transit[transit_count.fetch_add(1) % kTransitPlaces] = pointer;
+  });
+}
+
+void note_arrival(const void* data, std::size_t size) {
+  int searches_to_waste = 4;
+  for_each_pointer_in(data, size, [&](Address pointer) {
+    if (searches_to_waste == 0) return;
+    // Most arrive in the order in which they were sent. One that arrives before its sender has
+    // recorded it only stays longer.
+    const std::size_t places = std::min(transit_count.get(), kTransitPlaces);
+    const std::size_t first = next_to_arrive.get();
+    for (std::size_t step = 0; step < places; ++step) {
+      const std::size_t index = (first + step) % places;
+      Address expected = pointer;
+      if (in_transit[index] == pointer && in_transit[index].compare_exchange_strong(expected, 0)) {
+        return next_to_arrive.set(index + 1);
+      }
     }
-  }
+    --searches_to_waste;
+  });
 }
 
 void scan_kernel_held(Scan scan) {

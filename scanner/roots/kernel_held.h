@@ -18,8 +18,9 @@ void hold_for_queue(int queue, Address value);
 inline bool tracks_transit() { return heap::policy.pads_everything(); }
 
 // Bytes on their way through a pipe, a socket or a signal queue. Any pointers in them are kept
-// until many more have followed.
+// until they are seen to arrive, or until many more have followed.
 void hold_in_transit(const void* data, std::size_t size);
+void note_arrival(const void* data, std::size_t size);
 
 void scan_kernel_held(Scan scan);
 

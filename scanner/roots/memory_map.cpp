@@ -23,7 +23,8 @@ bool is_device(std::string_view name) {
 
 bool is_shared_memory(std::string_view name) {
   return name.starts_with("/dev/") || name.starts_with("/memfd:") || name.starts_with("/SYSV") ||
-         name.starts_with("[anon_shmem:");
+         name.starts_with("[anon_shmem:") || name.starts_with("anon_inode:") ||
+         name.starts_with("/[aio]");
 }
 
 // The metadata, the heap's extents and the library's own data, in address order.
@@ -69,6 +70,7 @@ std::optional<Mapping> parse_mapping(std::string_view line) {
   mapping.shared = access[3] == 's';
   mapping.of_file = fields.skip(2).number() != 0;
   const std::string_view name = fields.rest();
+  mapping.of_memory = is_shared_memory(name);
   mapping.main_stack = name == "[stack]";
   mapping.asynchronous_io = name.starts_with("anon_inode:[io_uring]") || name.starts_with("/[aio]");
   mapping.holds_no_pointers = is_device(name) || name.starts_with("[v") || name == "[uprobes]" ||

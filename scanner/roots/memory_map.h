@@ -14,6 +14,7 @@ struct Mapping {
   bool writable = false;
   bool shared = false;
   bool of_file = false;
+  bool of_memory = false;  // Shared, with no disk behind it.
   bool main_stack = false;
   // Devices, the kernel's own pages, and files that are only read.
   bool holds_no_pointers = false;

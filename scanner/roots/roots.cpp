@@ -7,6 +7,7 @@
 #include "lib/heap/thread_heap.h"
 #include "scanner/roots/async_io.h"
 #include "scanner/roots/kernel_held.h"
+#include "scanner/roots/large_roots.h"
 #include "scanner/roots/memory_map.h"
 #include "scanner/world/trap_state.h"
 
@@ -73,14 +74,16 @@ Backing backing_of(const Mapping& mapping) {
 }
 
 // Dead frames are left out, since old pointers in them would keep leaks alive.
+// `skip(mapping, reader)` may deal with a mapping by itself.
 template <typename Skip>
 RootScan scan_mappings(const MemoryMap& map, Scan scan, Skip skip) {
+  const bool surveying = &map == &surveyed;
   std::ranges::sort(floors, {}, &StackFloor::floor);
   const StackFloor* stack = floors.begin();
   RootScan result{.listed = true};
   CarefulReader reader(scan);
   for (const Mapping& mapping : map) {
-    if (mapping.holds_no_pointers || skip(mapping)) continue;
+    if (mapping.holds_no_pointers || skip(mapping, reader)) continue;
     while (stack != floors.end() && stack->floor < mapping.memory.start) ++stack;
     Range memory = mapping.memory;
     const bool is_stack = stack != floors.end() && memory.contains(stack->floor) &&
@@ -94,6 +97,7 @@ RootScan scan_mappings(const MemoryMap& map, Scan scan, Skip skip) {
       reader.read_used_pages(memory, backing_of(mapping), mapping.readable);
     }
     (is_stack ? result.stack_bytes : result.other_bytes) += reader.bytes() - before;
+    if (surveying && !is_stack) consider_as_large_root(mapping, reader.bytes() - before);
   }
   result.whole = reader.finish();
   scan_kernel_held(scan);
@@ -130,6 +134,7 @@ RootScan scan_stopped(const world::StoppedWorld& stopped, Scan scan, Skip skip) 
 
 RootScan survey_roots(Scan scan) {
   reprotected.clear();
+  forget_large_roots();
   if (!surveyed.read(true)) return {};
   // A wrong hint is harmless: the pause scans each stack from where it really ends.
   floors.clear();
@@ -138,14 +143,16 @@ RootScan survey_roots(Scan scan) {
       std::ignore = floors.push({hint, hint + 1});
     }
   }
-  const RootScan result = scan_mappings(surveyed, scan, [](const Mapping&) { return false; });
+  const RootScan result =
+      scan_mappings(surveyed, scan, [](const Mapping&, CarefulReader&) { return false; });
   if (!result.whole) reprotected.add({0, cpu::kAddressMask});
   return result;
 }
 
 // Code, constants and reservations are most of a program's mappings, and cannot have changed.
 RootScan rescan_roots(const world::StoppedWorld& stopped, Scan scan) {
-  return scan_stopped(stopped, scan, [](const Mapping& mapping) {
+  return scan_stopped(stopped, scan, [](const Mapping& mapping, CarefulReader& reader) {
+    if (read_if_watched(mapping, reader)) return true;
     if (mapping.writable || mapping.shared || reprotected.may_overlap(mapping.memory)) return false;
     const Mapping* before = surveyed.find(mapping.memory.start);
     return before != nullptr && *before == mapping;
@@ -153,7 +160,7 @@ RootScan rescan_roots(const world::StoppedWorld& stopped, Scan scan) {
 }
 
 RootScan scan_all_roots(const world::StoppedWorld& stopped, Scan scan) {
-  return scan_stopped(stopped, scan, [](const Mapping&) { return false; });
+  return scan_stopped(stopped, scan, [](const Mapping&, CarefulReader&) { return false; });
 }
 
 void note_protection_change(Range memory) { reprotected.add(memory); }

@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "lib/base/relaxed.h"
+#include "lib/os/clock.h"
 #include "lib/os/signals.h"
 
 namespace gleaner::world {
@@ -17,6 +18,9 @@ inline constinit thread_local Relaxed<std::uint64_t> interruptions;
 inline constexpr std::uint64_t kOneStop = 1;
 inline constexpr std::uint64_t kOneHandler = std::uint64_t{1} << 32;
 
+// When threads last had reason to be in handlers of ours.
+inline constinit Relaxed<Nanos> last_stop{-kForever / 2};
+
 class InterruptionWatch {
  public:
   // True if, since the last time that this was true, the thread was stopped and no handler of the
@@ -26,6 +30,12 @@ class InterruptionWatch {
     if (since == 0 || since >= kOneHandler) return false;
     seen_ += since;
     return true;
+  }
+
+  // For a call that has failed with EINTR. A signal that the program ignores is not discarded while
+  // its thread is in a handler of ours, and wakes another thread with no handler to show for it.
+  bool explains_interruption() {
+    return anything_happened() ? only_stopped() : os::now() - last_stop.get() < 10 * kSecond;
   }
 
   [[nodiscard]] bool anything_happened() const { return interruptions.get() != seen_; }

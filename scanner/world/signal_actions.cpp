@@ -54,13 +54,15 @@ void run_program_handler(int signal, siginfo_t* info, void* frame, int how, Sign
   Entry& entry = entries[signal];
   const Address handler = entry.handler.get();
   if (how == SIG_SETMASK && (entry.flags.get() & SA_RESETHAND) != 0) entry.handler.set(0);
-  interruptions.set(interruptions.get() + kOneHandler);
+  bool restarts = context.is_restarting_call();
   context.leave_detour();
   const RestartingCall call = std::exchange(restarting, {});
-  if (call.instruction == context.instruction() && call.stack_floor == context.stack_floor() &&
-      (entry.flags.get() & SA_RESTART) == 0 && can_fail_with_eintr(context)) {
-    context.interrupt_call();
+  if (call.instruction == context.instruction() && call.stack_floor == context.stack_floor()) {
+    restarts = (entry.flags.get() & SA_RESTART) != 0 || !can_fail_with_eintr(context);
+    if (!restarts) context.interrupt_call();
   }
+  // A call that restarts goes on as if nothing had happened, and so must its wrapper.
+  if (!restarts) interruptions.set(interruptions.get() + kOneHandler);
   context.signal_mask() |= hidden_mask();
 
   const SignalSet unblocked = signal_bit(kStopSignal) | (is_armed() ? kTrapSignals : 0);
@@ -109,11 +111,12 @@ bool is_trampoline(const SignalAction& action) {
          action.handler == reinterpret_cast<Address>(claimed_trampoline);
 }
 
-long install(const os::Held&, int signal, const SignalAction& wanted) {
+long install(const os::Held&, int signal, const SignalAction& wanted,
+             SignalAction* replaced = nullptr) {
   Entry& entry = entries[signal];
   const bool claimed = entry.look.get() != nullptr;
   // The entry stays as it is, for any trampoline that has just been entered.
-  if (!claimed && !wanted.has_handler()) return os::swap_action(signal, &wanted, nullptr);
+  if (!claimed && !wanted.has_handler()) return os::swap_action(signal, &wanted, replaced);
   entry.flags.set(wanted.flags);
   entry.mask.set(wanted.mask & ~(signal_bit(SIGKILL) | signal_bit(SIGSTOP)));
   entry.restorer = wanted.restorer;
@@ -124,7 +127,7 @@ long install(const os::Held&, int signal, const SignalAction& wanted) {
                SignalAction::kHasRestorer,
       .restorer = cpu::gleaner_signal_return,
       .mask = claimed ? os::kAllSignals : wanted.mask | signal_bit(kStopSignal)};
-  return os::swap_action(signal, &ours, nullptr);
+  return os::swap_action(signal, &ours, replaced);
 }
 
 void adopt(const os::Held& held, int signal) {
@@ -133,8 +136,12 @@ void adopt(const os::Held& held, int signal) {
   if (present.handler == trampoline_for(signal) && present.restorer == cpu::gleaner_signal_return) {
     return;
   }
-  if (present.has_handler() || entries[signal].look.get() != nullptr) {
-    install(held, signal, as_the_program_knows(signal, present));
+  if (!present.has_handler() && entries[signal].look.get() == nullptr) return;
+  // libc may install another between our look and our change.
+  SignalAction replaced;
+  if (install(held, signal, as_the_program_knows(signal, present), &replaced) == 0 &&
+      replaced != present) {
+    install(held, signal, replaced);
   }
 }
 
@@ -177,7 +184,11 @@ long swap_program_action(int signal, const SignalAction* next, SignalAction* bef
   if (before != nullptr) *before = as_the_program_knows(signal, present);
   if (next == nullptr) return 0;
   // The child of a vfork has its own actions, but shares this table with its parent.
-  if (adopting_process != os::process_id()) return os::swap_action(signal, next, nullptr);
+  if (adopting_process != os::process_id()) {
+    SignalAction direct = *next;
+    direct.restorer = cpu::gleaner_signal_return;
+    return os::swap_action(signal, &direct, nullptr);
+  }
   return install(held, signal, as_the_program_knows(signal, *next));
 }
 

@@ -132,6 +132,7 @@ StoppedWorld::StoppedWorld(Errand errand) {
   }
   straggler = 0;
   if (++stop_number == 0) ++stop_number;
+  last_stop.set(os::now());
   current_errand.set(errand);
   errand_refused.set(false);
   unanswered = 0;

@@ -2,13 +2,13 @@
 
 #include <doctest/doctest.h>
 
-#include <filesystem>
-#include <fstream>
+#include <algorithm>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "lib/config/parse.h"
+#include "tests/unit/support.h"
 
 namespace gleaner {
 namespace {
@@ -29,13 +29,6 @@ Loaded load(std::vector<const char*> environment) {
 
 bool contains(const std::string& text, const std::string& part) {
   return text.find(part) != std::string::npos;
-}
-
-// __FILE__ is relative to the build directory, which is somewhere above this executable.
-std::filesystem::path test_directory() {
-  std::filesystem::path build = std::filesystem::read_symlink("/proc/self/exe");
-  while (build.has_relative_path() && !exists(build / __FILE__)) build = build.parent_path();
-  return (build / __FILE__).parent_path();
 }
 
 TEST_CASE("with no environment at all, every option has its default") {
@@ -159,22 +152,26 @@ TEST_CASE("variables that are not gleaner's get no complaint") {
             .complaints == "");
 }
 
-TEST_CASE("the table in docs/options.md is the option table") {
-  std::string expected;
-  for (const Option& option : options()) {
-    Text row;
-    row << "| `" << kOptionPrefix << option.name << "` | `" << option.default_value << "` | "
-        << option.accepted << " | " << option.help << " |\n";
-    expected += row.view();
+TEST_CASE("any entry gets at most one printable line, and leaves every setting in range") {
+  constexpr std::array kValues{"1.5G", "1m30s", "'On'", "250%", "off", "99999999999999999999T"};
+  const GuardedPages pages(1);
+  Random random(1);
+  for (int round = 0; round < 5000; ++round) {
+    const Option option = pick(random, options());
+    const std::string name = "GLEANER_" + std::string(option.name) + "=";
+    const std::string value(one_in(random, 2) ? option.default_value : pick(random, kValues));
+    const std::string entry =
+        one_in(random, 4) ? mutated(random, name + value) : name + mutated(random, value);
+    CAPTURE(entry);
+    const auto [config, complaints] = load({pages.at_the_edge(entry + '\0').data()});
+    const auto unprintable = [](char letter) { return letter < ' ' || letter > '~'; };
+    REQUIRE(std::ranges::count_if(complaints, unprintable) == (complaints.empty() ? 0 : 1));
+    REQUIRE(complaints.size() < Text::kCapacity);
+    REQUIRE((config.pause > 0 && config.period > 0));
+    REQUIRE(config.percent.value_or(0) <= kLargestPercent);
+    REQUIRE(config.min_growth <= kLargestSize);
+    REQUIRE(config.memory_limit.value_or(kMiB) >= kMiB);
   }
-
-  std::ifstream manual(test_directory() / "../../../docs/options.md");
-  REQUIRE(manual.is_open());
-  std::string documented;
-  for (std::string line; std::getline(manual, line);) {
-    if (line.starts_with("| `GLEANER_")) documented += line + "\n";
-  }
-  CHECK(documented == expected);
 }
 
 }  // namespace

@@ -1,0 +1,13 @@
+// Holds every lock of the heap's across a fork, so that the child finds none half-way.
+#pragma once
+
+namespace gleaner::heap {
+
+// A signal handler may fork. A lock that its own thread holds is left to the interrupted code.
+void lock_for_fork();
+
+// In both processes. What the other threads had cached stays with them in the child: they may have
+// been half-way through a refill.
+void unlock_after_fork();
+
+}  // namespace gleaner::heap

@@ -1,0 +1,192 @@
+#include "scanner/marking.h"
+
+#include "lib/heap/hooks.h"
+#include "lib/os/log.h"
+#include "scanner/roots/async_io.h"
+#include "scanner/roots/large_roots.h"
+#include "scanner/verifier.h"
+#include "scanner/world/fault_guard.h"
+
+namespace gleaner::scanner {
+namespace {
+
+using barrier::unscanned;
+
+// After this many failures of the barrier, the cycle does without one. After half, it insists.
+constexpr int kMostSpoiledAttempts = 4;
+// After this many remarks that ran out of time, the next takes as long as it needs.
+constexpr int kMostShortRemarks = 8;
+constexpr int kMostFailedStops = 3;
+
+constexpr std::string_view kUnknownQueue =
+    "io_uring or aio is used in a way that cannot be followed";
+
+// What the roots took in the last pause, which the dirty pages must leave room for.
+constinit Nanos root_time = 0;
+
+std::size_t count_unscanned_pages() {
+  std::size_t bytes = 0;
+  heap::page_heap.for_each_active_run([&](Range active) {
+    unscanned.for_each_member(active, [&](Range run) { bytes += run.size(); });
+  });
+  return bytes / kPageSize;
+}
+
+}  // namespace
+
+bool Marking::survey() {
+  const roots::RootScan roots = roots::survey_roots([&](Range root) { marker_.scan(root); });
+  if (!roots.listed) return cancel("the mappings cannot be listed");
+  record_.stacks = roots.stack_bytes;
+  record_.globals = roots.other_bytes;
+  return trace(kForever) == Result::kDone;
+}
+
+bool Marking::survey_new_blocks() {
+  heap::page_heap.for_each_active_run([](Range run) { unscanned.add(run); });
+  marker_.rescan_only_new_blocks(true);
+  const bool surveyed = survey();
+  marker_.rescan_only_new_blocks(false);
+  return surveyed;
+}
+
+bool Marking::confirm(const Barrier& preferred) {
+  // All black memory is about to be scanned again, so the survey need not have decoded.
+  if (heap::policy.pads_everything()) {
+    if (!marker_.decode_pointers()) return cancel("there is no memory for the marks");
+    if (!survey()) return false;  // The pause leaves out the roots that have not changed.
+  }
+  for (int attempt = 1;; ++attempt) {
+    const roots::AsyncIo queues = roots::survey_queues();
+    if (queues == roots::AsyncIo::kUnknown && request_.mode != Mode::kReport) {
+      return cancel(kUnknownQueue);
+    }
+    const bool usable = attempt <= kMostSpoiledAttempts &&
+                        (queues == roots::AsyncIo::kQuiet || &preferred != &barrier::kMprotect);
+    const Barrier& barrier = usable ? preferred : barrier::kNone;
+    record_.barrier = barrier.name;
+    const bool began = barrier.begin(attempt > kMostSpoiledAttempts / 2);
+    record_.arming_stops += account_for_stops(outcome_);
+    const Result result = began ? converge(barrier) : Result::kSpoiled;
+    record_.remark_stops += account_for_stops(outcome_);
+    barrier.end();
+    roots::stop_watching_large_roots();
+    if (result != Result::kSpoiled) return result == Result::kDone;
+    if (&barrier == &barrier::kNone) return cancel("there is no memory for the marks");
+  }
+}
+
+Marking::Result Marking::converge(const Barrier& barrier) {
+  for (int remarks = 0;; ++remarks) {
+    if (const Result cleaned = clean(barrier, remarks); cleaned != Result::kDone) return cleaned;
+    const bool may_overrun = remarks >= kMostShortRemarks || &barrier == &barrier::kNone;
+    const Result result = remark(barrier, may_overrun);
+    if (result != Result::kOutOfTime) return result;
+  }
+}
+
+Marking::Result Marking::clean(const Barrier& barrier, int failed_remarks) {
+  constexpr std::size_t kFewPages = 32;
+  for (std::size_t before = SIZE_MAX / 4;;) {
+    if (!barrier.clean()) return Result::kSpoiled;
+    const std::size_t pages =
+        count_unscanned_pages() +
+        roots::clean_large_roots(barrier.watch_root, [&](Range root) { marker_.scan(root); });
+    const Result traced = failed_remarks < 2 ? trace(kForever) : trace_with_brakes(failed_remarks);
+    if (traced != Result::kDone) return traced;
+    if (pages <= kFewPages || pages * 4 > before * 3) return Result::kDone;
+    before = pages;
+  }
+}
+
+// The program dirties pages as fast as we clean them. So it runs only in slices, which are
+// shorter after each remark that fails.
+Marking::Result Marking::trace_with_brakes(int failed_remarks) {
+  const Nanos target = request_.config.pause;
+  const Nanos slice = std::max(2 * target >> failed_remarks, 30 * kMicrosecond);
+  for (;;) {
+    if (const Result result = trace(os::now() + slice); result != Result::kOutOfTime) return result;
+    const world::StoppedWorld stopped;
+    if (!stopped.failure().empty()) return trace(kForever);
+    const Result result = trace(std::max(stopped.began() + target * 3 / 4, os::now() + target / 4));
+    if (result != Result::kOutOfTime) return result;
+  }
+}
+
+Marking::Result Marking::remark(const Barrier& barrier, bool may_overrun) {
+  const world::StoppedWorld stopped;
+  if (!stopped.failure().empty()) {
+    if (++failed_stops_ < kMostFailedStops) return Result::kOutOfTime;
+    cancel(stopped.failure());
+    return Result::kCancelled;
+  }
+  if (!barrier.list_dirty(stopped)) return Result::kSpoiled;
+  record_.dirty_pages = count_unscanned_pages();
+
+  // Where stopping and the roots alone overrun the target, trying again would not help.
+  const Nanos target = request_.config.pause;
+  const auto deadline = [&](Nanos reserved) {
+    if (may_overrun) return kForever;
+    return std::max(stopped.began() + target * 7 / 8 - reserved,
+                    os::now() + std::max(target, root_time) / 4);
+  };
+  if (const Result traced = trace(deadline(root_time)); traced != Result::kDone) return traced;
+  const Nanos before_roots = os::now();
+  const roots::RootScan roots =
+      roots::rescan_roots(stopped, [&](Range root) { marker_.scan(root); });
+  root_time = os::now() - before_roots;
+  if (const Result traced = trace(deadline(0)); traced != Result::kDone) return traced;
+
+  if (!accept(roots)) return Result::kCancelled;
+  if (request_.config.verify) verify(stopped);
+  return Result::kDone;
+}
+
+// Scans the unscanned pages, then all that is grey.
+Marking::Result Marking::trace(Nanos deadline) {
+  bool finished = false;
+  const bool unharmed = world::runs_without_fault(
+      [&] { finished = marker_.rescan(unscanned, deadline) && marker_.drain(deadline); });
+  if (!unharmed) cancel("the program protected a block as it was being read");
+  if (request_.give_up) cancel("the program needed the collector out of the way");
+  if (!outcome_.cancelled.empty()) return Result::kCancelled;
+  return finished ? Result::kDone : Result::kOutOfTime;
+}
+
+bool Marking::accept(const roots::RootScan& roots) {
+  if (!roots.listed) return cancel("the mappings cannot be listed");
+  if (roots.asynchronous_io && request_.mode != Mode::kReport) {
+    return cancel(kUnknownQueue);
+  }
+  // Parking a block that is in use after all loses nothing.
+  read_everything_ = roots.whole && marker_.read_everything();
+  return read_everything_ || request_.mode == Mode::kPark ||
+         cancel("memory that may hold pointers cannot be read");
+}
+
+void Marking::verify(const world::StoppedWorld& stopped) const {
+  if (!read_everything_) return;
+  const Address missed =
+      find_missed_block(table_, [&](roots::Scan scan) { roots::scan_all_roots(stopped, scan); });
+  if (missed == 0) return;
+  os::warn(Text() << "GLEANER_VERIFY: the mark missed the reachable block " << Hex{missed});
+  const os::SignalAction fatal;
+  os::swap_action(SIGABRT, &fatal, nullptr);
+  os::change_mask(SIG_UNBLOCK, os::signal_bit(SIGABRT));
+  os::call(SYS_tgkill, os::process_id(), os::thread_id(), SIGABRT);
+}
+
+bool Marking::cancel(std::string_view why) {
+  outcome_.cancelled = why;
+  return false;
+}
+
+Nanos account_for_stops(CycleOutcome& outcome) {
+  const world::StopTimes times = world::take_stop_times();
+  outcome.stops += times.count;
+  outcome.stop_time += times.total;
+  outcome.record.longest_stop = std::max(outcome.record.longest_stop, times.longest);
+  return times.total;
+}
+
+}  // namespace gleaner::scanner

@@ -1,0 +1,49 @@
+// Steps 2 to 4 of a cycle (see cycle.h): from all white to garbage only. Only the collector uses
+// it.
+#pragma once
+
+#include "scanner/barrier/barrier.h"
+#include "scanner/cycle.h"
+#include "scanner/marker.h"
+#include "scanner/roots/roots.h"
+
+namespace gleaner::scanner {
+
+// Each step returns false if the cycle is cancelled, and `outcome` then says why.
+class Marking {
+ public:
+  Marking(const CycleRequest& request, MarkTable& table, CycleOutcome& outcome)
+      : request_(request), table_(table), outcome_(outcome) {}
+
+  bool survey();
+  // A growing program hangs its old data from new blocks, which no pointer leads the mark into.
+  bool survey_new_blocks();
+  bool confirm(const barrier::Barrier& preferred);
+
+  bool cancel(std::string_view why);
+
+ private:
+  using Barrier = barrier::Barrier;
+  enum class Result { kDone, kOutOfTime, kSpoiled, kCancelled };
+
+  Result converge(const Barrier& barrier);
+  Result clean(const Barrier& barrier, int failed_remarks);
+  Result remark(const Barrier& barrier, bool may_overrun);
+  Result trace(Nanos deadline);
+  Result trace_with_brakes(int failed_remarks);
+  bool accept(const roots::RootScan& roots);
+  void verify(const world::StoppedWorld& stopped) const;
+
+  const CycleRequest& request_;
+  MarkTable& table_;
+  CycleOutcome& outcome_;
+  CycleRecord& record_ = outcome_.record;
+  Marker marker_{table_, request_.give_up};
+  int failed_stops_ = 0;
+  bool read_everything_ = false;
+};
+
+// Enters the stops since the last call in `outcome`, and returns the time that they took.
+Nanos account_for_stops(CycleOutcome& outcome);
+
+}  // namespace gleaner::scanner

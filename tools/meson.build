@@ -1,0 +1,1 @@
+executable('option-table', 'option_table.cpp', dependencies: core_dep)
