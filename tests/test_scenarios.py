@@ -18,6 +18,7 @@ class Scenario:
     stress: bool = True  # Otherwise cycles start only when the program grows or asks for one.
     modes: tuple = tuple(MODES)
     may_warn: str | None = None  # What each warning must match. By default there may be none.
+    verify: bool = True  # The verifier holds the program for so long that it hides some races.
     root: bool = False
     slow: bool = False  # Only for scripts/soak.
 
@@ -32,6 +33,8 @@ class Scenario:
         return (4096 if self.slow else 1024) * MIB
 
     def run(self, **options):
+        if not self.verify:
+            options.pop("verify", None)
         result = run_scenario(self.name, memory_cap=self.memory_cap, **options)
         assert result.stdout == ""
         for line in result.stderr.splitlines():
@@ -101,7 +104,7 @@ ALL = [
     Scenario("writing_every_second_page", slow=True),
     Scenario("writing_every_second_page_with_few_mappings_left"),
     # coroutines.cpp
-    Scenario("malloc_on_coroutine_stacks_from_malloc"),
+    Scenario("malloc_on_coroutine_stacks_from_malloc", verify=False),
     Scenario("no_signal_to_a_coroutine_is_lost"),
     # roots.cpp
     Scenario("blocks_with_no_pointer_are_not_kept"),
@@ -138,7 +141,7 @@ ALL = [
     Scenario("pointer_in_the_red_zone"),
     Scenario("pointer_in_any_vector_lane"),
     Scenario("threads_shuffle_the_only_pointers"),
-    Scenario("pointers_move_while_the_heap_grows"),
+    Scenario("pointers_move_while_the_heap_grows", verify=False),
     # kernel_pointers.cpp
     Scenario("pointer_in_epoll_data"),
     Scenario("pointer_in_a_timer"),

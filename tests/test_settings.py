@@ -45,6 +45,11 @@ def test_reclaim_needs_no_disk():
     assert seen["reclaimed"] > 6 * MIB and seen["parked"] == 0
 
 
+def test_reclaim_warns_and_parks_once_a_reclaimed_block_is_freed():
+    result = run_scenario("free_a_reclaimed_block", **MODES["reclaim"])
+    assert result.stderr.count("parking leaks from now on") == 1, result.stderr
+
+
 def test_report_finds_leaks_and_leaves_them_alone():
     seen = last_report("leak_and_ask", 4, 8, UNTOUCHED, mode="report", poison=1)
     assert 7 * MIB < seen["leaked"] < 9 * MIB
@@ -54,6 +59,11 @@ def test_report_finds_leaks_and_leaves_them_alone():
 def test_off_is_only_an_allocator():
     seen = last_report("leak_and_ask", 0, 64, UNTOUCHED, mode="off", stress=1, trace=1)
     assert (seen["threads"], seen["cycles"], seen["leaked"]) == (1, 0, 0)
+
+
+@pytest.mark.parametrize("shape", range(3), ids=["list-head", "list-tail", "array"])
+def test_structure_that_grows_during_surveys_is_never_stopped(shape):
+    assert last_report("grow_a_structure", shape)["stops"] == 0
 
 
 @pytest.mark.parametrize("options, too_little, enough", [

@@ -1,5 +1,6 @@
-"""gleaner beside other allocators, debuggers and core dumps."""
+"""gleaner beside other allocators, debuggers, core dumps and a full disk."""
 
+import os
 import re
 import signal
 from pathlib import Path
@@ -35,6 +36,12 @@ def test_program_linked_with_jemalloc(barrier, mode):
     assert sum(float(cycle["leaked"]) for cycle in cycles) > 5
 
 
+def test_nothrow_new_in_a_program_linked_with_jemalloc():
+    command = ["/usr/bin/time", "-f", "%M", "env", f"LD_PRELOAD={LIBRARY}"]
+    peak_kib = run([*command, PRELOAD / "jemalloc_new_user"]).stderr
+    assert int(peak_kib) * 1024 < 16 * MIB
+
+
 def test_trace_never_goes_to_a_socket_that_took_descriptor_two(barrier):
     result = run_scenario("descriptor_two_becomes_a_socket", stress=1, trace=1, barrier=barrier)
     cycles, _ = read_trace(result.stderr)
@@ -66,3 +73,16 @@ def test_core_is_small_and_shows_the_faulting_instruction(barrier, tmp_path):
     core.unlink()
     assert size < 256 * MIB
     assert re.search(r"(?m)^#0 .*crash_here", place), place
+
+
+@pytest.mark.skipif(os.geteuid() != 0 or not Path("/dev/loop-control").exists(),
+                    reason="needs root and loop devices")
+def test_disk_that_fills_loses_nothing_and_warns_once(tmp_path):
+    """The mount and its loop device go with the private namespace."""
+    image = tmp_path / "image"
+    run(["/usr/sbin/mkfs.ext4", "-q", "-b", 4096, "-O", "^has_journal", image, "12M"])
+    (tmp_path / "disk").mkdir()
+    mounted = ["unshare", "--mount", "sh", "-c", 'mount -o loop image disk && exec "$@"', "sh"]
+    command = preloaded("leak_past_the_spill_limit", spill_dir=tmp_path / "disk", spill_limit="1G")
+    result = run([*mounted, *command, 12 * MIB], cwd=tmp_path)
+    assert re.fullmatch(r"gleaner: .*no space left.*GLEANER_SPILL_DIR.*\n", result.stderr)

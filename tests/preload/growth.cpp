@@ -97,3 +97,27 @@ WORKLOAD(leak_steadily) {
     report();
   }
 }
+
+// Argument: 0 for a list that grows at its head, 1 at its tail, 2 for an array of pointers.
+WORKLOAD(grow_a_structure) {
+  struct Node {
+    Node* next;
+    char payload[56];
+  };
+  static Node* head = new Node{};
+  static Node** array = nullptr;
+  Node* tail = head;
+  const long shape = argument(0);
+  for (std::size_t count = 0, room = 0; count < 128 * kMiB / sizeof(Node); ++count) {
+    if (shape == 0) head = new Node{head, {}};
+    if (shape == 1) tail = tail->next = new Node{};
+    if (shape != 2) continue;
+    if (count == room) {
+      room += room / 2 + 16;
+      array = static_cast<Node**>(reallocarray(array, room, sizeof(void*)));
+    }
+    array[count] = new Node{};
+  }
+  AWAIT(stats().cycles > 0);
+  report();
+}

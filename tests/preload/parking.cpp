@@ -254,3 +254,40 @@ WORKLOAD(leak_past_the_file_size_limit) {
   CHECK(setrlimit(RLIMIT_FSIZE, &limit) == 0);
   expect_nothing_lost();
 }
+
+// Mixed as they are allocated, the immortal blocks would hold half the pages of the leak.
+SCENARIO(leak_beside_a_trickle_of_immortal_blocks) {
+  static constexpr std::size_t kSize = 250;
+  const auto xmalloc = [] { return filled_block(kSize, 0); };
+  static char* immortals[16 * 1024];
+  std::size_t count = 0;
+  const auto remember = [&] { immortals[count++] = xmalloc(); };
+  const auto leak_8_mib = [&] {
+    for (int request = 0; request < 32 * 1024; ++request) {
+      xmalloc();
+      if (request % 32 == 0) remember();
+    }
+    await_cycle();
+  };
+  for (int round = 0; round < 4; ++round) leak_8_mib();
+  const std::size_t before = resident_bytes();
+  for (int round = 0; round < 8; ++round) leak_8_mib();
+  await_cycle();
+  CHECK(!on_gleaner() || resident_bytes() < before + 12 * kMiB);
+  for (std::size_t i = 0; i < count; ++i) CHECK(intact(immortals[i], kSize, 0));
+  leak_and_collect();
+}
+
+// The runner chooses reclaim with poison, and reads the warning.
+WORKLOAD(free_a_reclaimed_block) {
+  const Vault doomed;
+  scrub_stack();
+  collect();
+  const std::size_t middle = Vault::kCount / 2;
+  CHECK(stats().parked_bytes == 0 && !intact(doomed[middle], Vault::kSize, middle));
+  free(doomed[middle]);
+  const std::uint64_t reclaimed = stats().reclaimed_bytes;
+  const Vault spared;
+  spared.await_parking();
+  CHECK(spared.holds(0) && stats().parked_bytes > 0 && stats().reclaimed_bytes == reclaimed);
+}

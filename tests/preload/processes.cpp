@@ -178,3 +178,59 @@ WORKLOAD(descriptor_two_becomes_a_socket) {
   const bool received = readable(client.reader, 50);
   CHECK(dup2(original, STDERR_FILENO) >= 0 && !received);
 }
+
+SCENARIO(handler_installed_in_a_vfork_child) {
+  static volatile bool handled = false;
+  leak_and_collect();
+  // NOLINTBEGIN(clang-analyzer-*fork): real programs do this much before they exec.
+  const pid_t child = vfork();
+  if (child == 0) {
+    handle(SIGUSR1, [](int, siginfo_t*, void*) { handled = true; });
+    _exit(kill(getpid(), SIGUSR1));
+  }
+  // NOLINTEND(clang-analyzer-*fork)
+  CHECK(status_of(child) == 0 && handled);
+  CHECK(signal(SIGUSR1, SIG_DFL) == SIG_DFL);
+}
+
+// glibc allows it for as long as the program has one thread.
+SCENARIO(fork_from_a_handler_that_interrupts_malloc) {
+  static std::atomic<int> forks = 0;
+  handle(SIGALRM, [](int, siginfo_t*, void*) {
+    const pid_t child = forks % 2 == 0 ? fork() : _Fork();
+    if (child == 0) _exit(0);
+    CHECK(status_of(child) == 0);
+    ++forks;
+  });
+  void* blocks[16] = {};
+  for (int round = 0; round < 40; ++round) {
+    ualarm(300, 0);
+    for (std::size_t turn = 0; forks == round; ++turn) {
+      free(blocks[turn % 16]);
+      blocks[turn % 16] = malloc(300'000 + turn * 7919 % 300'000);
+    }
+  }
+  leak_and_collect();
+}
+
+// getline allocates under a stream's lock, fflush(NULL) wants that lock while it holds the list of
+// streams, and fork wants the list and the allocator.
+SCENARIO(fork_beside_getline_and_fflush) {
+  FILE* file = fdopen(temporary_file(), "w+");
+  CHECK(fwrite(filled_block(300'000, 0), 300'000, 1, file) == 1);
+  std::atomic<bool> done = false;
+  const Thread reader([&] {
+    for (; !done; nap(20'000)) {
+      char* line = nullptr;
+      std::size_t size = 0;
+      CHECK(fseek(file, 0, SEEK_SET) == 0 && getline(&line, &size, file) == 300'000);
+      free(line);
+    }
+  });
+  const Thread flusher([&] {
+    for (; !done; nap(50'000)) fflush(nullptr);
+  });
+  for (int i = 0; i < 100; ++i) CHECK(status_of(spawn([] {})) == 0);
+  done = true;
+  leak_and_collect();
+}

@@ -1,4 +1,6 @@
 // Pointers that are in no memory at all, or never stay in one place. x86-64 only.
+#include <utility>
+
 #include "tests/preload/scenario.h"
 
 // Each takes the pointers, sets `state` to 1, and holds them until it changes again.
@@ -187,4 +189,24 @@ SCENARIO(threads_shuffle_the_only_pointers) {
     done = true;
   }
   shuffle.check_all();
+}
+
+// Pages that join the heap in the middle of a cycle must not make the barrier forget the others.
+SCENARIO(pointers_move_while_the_heap_grows) {
+  constexpr std::size_t kCount = 200'000;
+  auto** table = new char*[kCount];
+  for (std::size_t i = 0; i < kCount; ++i) table[i] = filled_block(24, 7);
+  std::uint64_t random = 1;
+  // No leak runs alongside, so that the heap's end stays next to the table.
+  for (int turn = 0; turn < 20; ++turn) {
+    for (int i = 0; i < 200'000; ++i) {
+      random = random * 6364136223846793005 + 1;
+      std::swap(table[(random >> 20) % kCount], table[(random >> 42) % kCount]);
+    }
+    void* growth = malloc(5 * kMiB);
+    nap(5 * kMillisecond);
+    free(growth);
+  }
+  leak_and_collect();
+  for (std::size_t i = 0; i < kCount; ++i) CHECK(intact(table[i], 24, 7));
 }

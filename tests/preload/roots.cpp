@@ -329,3 +329,14 @@ SCENARIO(pointer_as_a_ruby_fixnum) {
   expect_kept_when_written(
       [](char* place, std::uintptr_t address, std::size_t) { put(place, address << 1 | 1); });
 }
+
+SCENARIO(pointer_in_a_shared_file_that_left_memory) {
+  const int file = temporary_file();
+  CHECK(ftruncate(file, kPage) == 0);
+  void* page = mmap(nullptr, kPage, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+  Kept kept;
+  memcpy(page, kept.pointers(), kept.count() * sizeof(char*));
+  CHECK(msync(page, kPage, MS_SYNC) == 0 && madvise(page, kPage, MADV_DONTNEED) == 0);
+  CHECK(posix_fadvise(file, 0, 0, POSIX_FADV_DONTNEED) == 0);
+  CHECK(kept.survives());
+}

@@ -180,6 +180,37 @@ WORKLOAD(killing_filter_inherited) {
   exec_scenario("killing_filter_inherited");
 }
 
+// Beside the loader's calls there are only those that this program makes itself on glibc.
+WORKLOAD(exec_under_a_filter_that_allows_only_the_loader) {
+  if (getenv("SCENARIO_FILTERED") != nullptr) return expect_correct_allocator();
+  CHECK(setenv("SCENARIO_FILTERED", "1", 1) == 0);
+  filter_calls({SYS_execve,
+                SYS_brk,
+                SYS_mmap,
+                SYS_munmap,
+                SYS_mprotect,
+                SYS_access,
+                SYS_openat,
+                SYS_fstat,
+                SYS_newfstatat,
+                SYS_read,
+                SYS_pread64,
+                SYS_close,
+                SYS_arch_prctl,
+                SYS_set_tid_address,
+                SYS_set_robust_list,
+                SYS_rseq,
+                SYS_prlimit64,
+                SYS_getrandom,
+                SYS_readlink,
+                SYS_futex,
+                SYS_write,
+                SYS_clock_nanosleep,
+                SYS_exit_group},
+               SECCOMP_RET_ALLOW, SECCOMP_RET_KILL_PROCESS);
+  exec_scenario("exec_under_a_filter_that_allows_only_the_loader");
+}
+
 SCENARIO(half_a_gibibyte_is_available) { expect_room_for(512 * kMiB); }
 
 SCENARIO(address_limit_set_before_start) {
@@ -191,6 +222,20 @@ SCENARIO(address_limit_lowered_later) {
   leak_and_collect();
   set_limit(RLIMIT_AS, 1024 * kMiB);
   expect_room_for(512 * kMiB);
+}
+
+SCENARIO(freed_addresses_serve_a_larger_block_under_a_limit) {
+  if (getenv("SCENARIO_LIMITED") == nullptr) {
+    CHECK(setenv("SCENARIO_LIMITED", "1", 1) == 0);
+    set_limit(RLIMIT_AS, 1'000'000'000);
+    exec_scenario("freed_addresses_serve_a_larger_block_under_a_limit");
+  }
+  for (const std::size_t size : {500 * kMiB, 600 * kMiB}) {
+    void* block = malloc(size);
+    CHECK(block != nullptr);
+    free(block);
+  }
+  leak_and_collect();
 }
 
 // The limit counts what vm.overcommit_memory=2 counts, which a test cannot set for itself alone.

@@ -88,6 +88,8 @@ int wait_for_condition() {
   return pthread_cond_timedwait(&condition, &mutex, at(deadline(CLOCK_REALTIME)));
 }
 
+constexpr std::int64_t kKernelTick = 10 * kMillisecond;  // Sockets count their time in these.
+
 int timed(int socket, int option) {
   CHECK(setsockopt(socket, SOL_SOCKET, option, at(timeout_in_micros()), sizeof(timeval)) == 0);
   return socket;
@@ -100,6 +102,12 @@ int full_socket() {
   static const char filler[kPage] = {};
   while (send(socket, filler, sizeof filler, MSG_DONTWAIT) > 0) continue;
   return timed(socket, SO_SNDTIMEO);
+}
+
+FILE* unbuffered_stream(int socket) {
+  FILE* stream = fdopen(socket, "w");
+  CHECK(setvbuf(stream, nullptr, _IONBF, 0) == 0);
+  return stream;
 }
 
 int listener() {
@@ -180,7 +188,6 @@ SCENARIO(polls_keep_time) {
 }
 
 SCENARIO(socket_timeouts_keep_time) {
-  constexpr std::int64_t kKernelTick = 10 * kMillisecond;  // Sockets count their time in these.
   expect_exact_timeouts(
       {
           WAIT(failed_with(EAGAIN, recv(silent_socket(), at('x'), 1, 0))),
@@ -190,6 +197,17 @@ SCENARIO(socket_timeouts_keep_time) {
           WAIT(failed_with(EAGAIN, write(full_socket(), "x", 1))),
           WAIT(failed_with(EAGAIN, accept(listener(), nullptr, nullptr))),
           WAIT(failed_with(EAGAIN, connect_to_full_backlog())),
+      },
+      kKernelTick);
+}
+
+// These reach the kernel from inside glibc, past any wrapper of read or write.
+SCENARIO(stream_timeouts_keep_time) {
+  expect_exact_timeouts(
+      {
+          WAIT(fread(at('x'), 1, 1, fdopen(silent_socket(), "r")) == 0 && errno == EAGAIN),
+          WAIT(fgets(new char[8], 8, fdopen(silent_socket(), "r")) == nullptr && errno == EAGAIN),
+          WAIT(fwrite("x", 1, 1, unbuffered_stream(full_socket())) == 0 && errno == EAGAIN),
       },
       kKernelTick);
 }
