@@ -5,10 +5,15 @@ import pytest
 from harness import MODES, TESTS
 
 PROGRAMS = sorted((TESTS / "programs").glob("*.sh"))
-# No scan can follow a link that is an offset, so these two are for park alone.
-LINKED_BY_OFFSETS = {"berkeley-db", "graphviz"}
+# No scan can follow a link that is an offset, as in fontconfig, so these are for park alone.
+LINKED_BY_OFFSETS = {"berkeley-db", "graphviz", "qt"}
 
-each_program = pytest.mark.parametrize("program", PROGRAMS, ids=lambda path: path.stem)
+# Only scripts/soak installs the packages of a script that names them after `# soak needs:`.
+each_program = pytest.mark.parametrize("program", [
+    pytest.param(program, id=program.stem,
+                 marks=[pytest.mark.soak] if "\n# soak needs: " in program.read_text() else [])
+    for program in PROGRAMS
+])
 
 
 def run_and_compare(scripts, program, **options):

@@ -5,6 +5,7 @@
 #
 #     WRAP="env LD_PRELOAD=$PWD/build/libgleaner.so" tests/programs/redis.sh
 #
+# One that says `# soak needs:` instead is left to scripts/soak.
 # Its output is compared with that of a plain run, because checksums differ between machines.
 set -euo pipefail
 export LC_ALL=C PATH=/usr/sbin:/usr/bin:$PATH
@@ -42,4 +43,9 @@ stop_server() {
   kill "-$1" "$pid"
   wait "$job"
   job=''
+}
+
+# Prints an unused loopback port, for a server that cannot listen on a unix socket.
+free_port() {
+  python3 -c 'import socket; print(socket.create_server(("127.0.0.1", 0)).getsockname()[1])'
 }
