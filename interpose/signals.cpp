@@ -6,7 +6,6 @@
 #include <cstring>
 
 #include "interpose/export.h"
-#include "scanner/barrier/heap_stacks.h"
 #include "scanner/collector.h"
 #include "scanner/roots/roots.h"
 #include "scanner/world/signal_actions.h"
@@ -141,7 +140,6 @@ GLEANER_EXPORT int pthread_attr_setstack(pthread_attr_t* attributes, void* stack
 // makecontext takes any number of arguments.
 extern "C" [[gnu::used]] void* gleaner_choose_makecontext(const ucontext_t* context) {
   const stack_t& stack = context->uc_stack;
-  barrier::note_heap_stack(address_of(stack.ss_sp));
   roots::note_custom_stack(Range::sized(address_of(stack.ss_sp), stack.ss_size));
   return reinterpret_cast<void*>(GLEANER_NEXT(makecontext));
 }

@@ -44,11 +44,12 @@ ssize_t write_for_stream(FILE* stream, const void* data, ssize_t size) {
 
 void step_into_stdio() {
   static constinit std::atomic<bool> done{false};
-  if (done.exchange(true)) return;
+  if (done) return;
   replace_in_libc_table("_IO_file_jumps", "_IO_file_read",
                         reinterpret_cast<Address>(read_for_stream));
   replace_in_libc_table("_IO_file_jumps", "_IO_file_write",
                         reinterpret_cast<Address>(write_for_stream));
+  done = true;
 }
 
 }  // namespace

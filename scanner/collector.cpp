@@ -177,7 +177,7 @@ class Collector {
       return;
     }
     // The program runs for at least as long as it was stopped, even with cycles back to back.
-    rest = outcome.stop_time;
+    rest = settings->stress ? outcome.stop_time : 0;
     const CycleRecord& record = outcome.record;
     if (!record.survey_only) can_remove_ = outcome.can_remove;
     baseline = {.usage = outcome.usage_at_start - std::min(outcome.usage_at_start, outcome.removed),

@@ -44,14 +44,15 @@ bool is_block_of(Address address, std::size_t size) {
          heap::kDividers[size_class].divide(entry.offset_in_span(address)).exact;
 }
 
-// Each segment is twice the last, except that the second is like the first, which is kept plainly.
+// Each segment is twice the last, except that the second may be like the first, which is then kept
+// plainly. The entries after the last are null.
 bool is_in_segment_table(Address value, std::size_t size, Range memory, Range piece) {
   for (Address at = align_up(piece.start, kWord); at < piece.end; at += kWord) {
     if (word_at(at, memory) != value) continue;
     const Address before = word_at(at - kWord, memory);
     const Address after = word_at(at + kWord, memory);
     if (is_block_of(before + size / 2, size / 2) || is_block_of(after + size * 2, size * 2) ||
-        (after == 0 && is_block_of(before, size))) {
+        (after == 0 && (is_block_of(before, size) || !heap::heap_range().contains(before)))) {
       return true;
     }
   }

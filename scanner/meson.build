@@ -2,7 +2,6 @@ core_sources += files(
   'barrier/barrier.cpp',
   'barrier/call_effects.cpp',
   'barrier/call_trap.cpp',
-  'barrier/heap_stacks.cpp',
   'barrier/protection.cpp',
   'barrier/uffd.cpp',
   'class_tuning.cpp',

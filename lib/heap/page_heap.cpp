@@ -19,7 +19,11 @@ constexpr std::size_t kKeptBytes = 80 * kMiB;
 // Free memory that may lie in pieces too small to use before growth pays it back.
 constexpr std::size_t kScrapBytes = 8 * kMiB;
 
-template <typename Summary>
+// Outside the PageHeap, so that they take no room in the library's file.
+constinit Summary has_active{};
+constinit Summary has_dirty{};
+constinit std::array<Summary, 2> has_free{};  // By density.
+
 void note(Summary& summary, std::size_t chunk, bool member) {
   auto& word = summary[chunk / kWordBits];
   const std::uint64_t next = member ? word.get() | bit(chunk) : word.get() & ~bit(chunk);
@@ -74,9 +78,9 @@ void PageHeap::update(const os::Held&, std::size_t index, std::uint64_t active, 
   chunk.active.set(active);
   chunk.free = free;
   chunk.dirty = dirty;
-  note(has_active_, index, active != 0);
-  note(has_dirty_, index, dirty != 0);
-  note(has_free_[static_cast<std::size_t>(chunk.density)], index, free != 0);
+  note(has_active, index, active != 0);
+  note(has_dirty, index, dirty != 0);
+  note(has_free[static_cast<std::size_t>(chunk.density)], index, free != 0);
 }
 
 bool PageHeap::grow(const os::Held& held, std::size_t units, Density density) {
@@ -124,9 +128,9 @@ std::size_t PageHeap::free_units_at_top(Density density) const {
 
 Range PageHeap::choose(const os::Held& held, const Request& request) {
   const std::size_t units = request.units + request.alignment / kUnitSize - 1;
-  std::size_t first = units <= dirty_units_.get() ? find(has_dirty_, &Chunk::dirty, units) : kNone;
+  std::size_t first = units <= dirty_units_.get() ? find(has_dirty, &Chunk::dirty, units) : kNone;
   const auto find_free = [&](Density density) {
-    return find(has_free_[static_cast<std::size_t>(density)], &Chunk::free, units);
+    return find(has_free[static_cast<std::size_t>(density)], &Chunk::free, units);
   };
   while (first == kNone && (first = find_free(request.density)) == kNone) {
     if (grow(held, units - free_units_at_top(request.density), request.density)) continue;
@@ -258,7 +262,7 @@ bool PageHeap::release_from(std::size_t index, std::size_t most) {
 bool PageHeap::release_down_to(std::size_t kept_bytes) {
   const std::size_t before = dirty_bytes();
   for (std::size_t word = divide_up(chunk_count(), kWordBits); word-- > 0;) {
-    for (std::uint64_t chunks = has_dirty_[word].get(); chunks != 0;) {
+    for (std::uint64_t chunks = has_dirty[word].get(); chunks != 0;) {
       const std::size_t dirty = dirty_bytes();
       const std::size_t highest = std::bit_width(chunks) - 1;
       chunks &= ~bit(highest);
@@ -285,7 +289,7 @@ void PageHeap::release_unused() {
 
 void PageHeap::for_each_active_run(FunctionRef<void(Range)> visit) const {
   RangeJoiner joiner([&](Range units) { visit(Units::memory(units)); });
-  for_each_chunk(has_active_, [&](std::size_t index) {
+  for_each_chunk(has_active, [&](std::size_t index) {
     for_each_run(chunks_[index].active.get(), index * kWordBits, joiner);
     return false;
   });
@@ -293,7 +297,7 @@ void PageHeap::for_each_active_run(FunctionRef<void(Range)> visit) const {
 
 void PageHeap::for_each_run_of_active_chunks(FunctionRef<void(Range)> visit) const {
   RangeJoiner joiner([&](Range indices) { visit(Chunks::memory(indices)); });
-  for_each_chunk(has_active_, [&](std::size_t index) {
+  for_each_chunk(has_active, [&](std::size_t index) {
     joiner(Range::sized(index, 1));
     return false;
   });

@@ -13,6 +13,9 @@ namespace gleaner::heap {
 // Huge pages are only for memory that is about to be filled: elsewhere they would bloat it.
 enum class Density : std::uint8_t { kSparse, kDense };
 
+// One bit for each chunk that has any unit of some kind.
+using Summary = std::array<Relaxed<std::uint64_t>, kMaxChunks / kWordBits>;
+
 class PageHeap {
  public:
   struct Request {
@@ -57,8 +60,6 @@ class PageHeap {
     std::uint64_t dirty;
     Density density;
   };
-  // One bit for each chunk that has any unit of the kind.
-  using Summary = std::array<Relaxed<std::uint64_t>, kMaxChunks / kWordBits>;
 
   static constexpr std::size_t kNone = ~std::size_t{0};
 
@@ -81,9 +82,6 @@ class PageHeap {
   Relaxed<std::size_t> fewest_dirty_units_;  // Since release_unused().
   std::atomic<std::size_t> hole_count_{0};
   std::array<Range, 64> holes_{};
-  static inline constinit Summary has_active_{};
-  static inline constinit Summary has_dirty_{};
-  static inline constinit std::array<Summary, 2> has_free_{};  // By density.
 };
 
 extern constinit PageHeap page_heap;

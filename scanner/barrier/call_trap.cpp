@@ -10,7 +10,6 @@
 #include "lib/os/careful_read.h"
 #include "scanner/barrier/barrier.h"
 #include "scanner/barrier/call_effects.h"
-#include "scanner/barrier/heap_stacks.h"
 #include "scanner/barrier/protection.h"
 #include "scanner/roots/async_io.h"
 #include "scanner/roots/memory_map.h"
@@ -32,8 +31,6 @@ constinit bool threads_may_be_armed = false;
 void hold_stacks(cpu::Context context) {
   const stack_t& signal_stack = context.signal_stack();
   hold_writable(Range::sized(address_of(signal_stack.ss_sp), signal_stack.ss_size));
-  // The next attempt will leave out all the other stacks like it.
-  if (note_heap_stack(context.stack_pointer() - 1)) lift_protection();
   hold_writable(heap::block_around(context.stack_pointer() - 1));
   hold_writable(heap::block_around(cpu::thread_pointer()));
 }
@@ -113,6 +110,11 @@ bool look_at_trap(siginfo_t& info, cpu::Context context) {
 bool begin(bool insist) {
   delays_calls.set(insist);
   world::claim_signal(SIGSYS, look_at_trap);
+  world::expect_protected_stacks([](cpu::Context context) {
+    if (!heap::heap_range().contains(context.stack_pointer() - 1)) return;
+    const os::SignalsBlocked blocked;
+    hold_stacks(context);
+  });
   prepare_protection(roots::spare_mappings());
   if (!world::provide_signal_stacks(world::count_threads())) return false;
   roots::prepare_to_judge_queues();
@@ -160,12 +162,6 @@ bool look_at_fault(siginfo_t& info, cpu::Context context) {
   if (info.si_code == SEGV_ACCERR) {
     hold_stacks(context);
     return absorb_write_fault(address_of(info.si_addr));
-  }
-  // A signal found the thread just after it had switched to a protected stack. If this was a
-  // general protection fault instead, it will come again.
-  if (info.si_code == SI_KERNEL && heap::heap_range().contains(context.stack_pointer() - 1)) {
-    stand_down(context);
-    return true;
   }
   return keep_pending(info, context);
 }

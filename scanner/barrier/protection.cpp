@@ -1,12 +1,10 @@
 #include "scanner/barrier/protection.h"
 
-#include <unistd.h>
-
 #include <utility>
 
 #include "lib/heap/page_heap.h"
 #include "scanner/barrier/barrier.h"
-#include "scanner/barrier/heap_stacks.h"
+#include "scanner/world/trap_state.h"
 
 namespace gleaner::barrier {
 namespace {
@@ -109,7 +107,6 @@ void start_protecting() { protecting = true; }
 bool is_protecting() { return protecting; }
 
 bool protect_dirty_pages() {
-  for_each_possible_stack([](Range spans) { hold_writable(spans); });
   {
     const os::Held held(mutex);
     islands = held_islands;
@@ -155,10 +152,9 @@ void hold_writable(Range memory) {
 
 void unprotect_early(Range memory) {
   if (!protecting) return;
-  // With signals blocked a fault on our own stack would be fatal. A trapped call has it held.
-  if (heap::heap_range().contains(cpu::stack_pointer())) getpid();
   // Pages that have just become custom may be about to be protected all the same.
   if (!protected_pages.overlaps(memory) && !heap::custom_pages.overlaps(memory)) return;
+  world::make_stack_safe();
   const os::SignalsBlocked blocked;
   unprotect(HeldByProgram(), memory);
 }

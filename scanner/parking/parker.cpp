@@ -225,6 +225,7 @@ Outcome park_leaks(const Request& request) {
   if (memory_is_locked.get() || heap::heap_range().size() > os::kMaxHeapBytes / 4 * 3) {
     return {.disk_works = false};
   }
+  spill.evict();
   const Outcome outcome = Parker(request).run();
   copies.wipe();
   return outcome;

@@ -109,13 +109,17 @@ bool SpillFile::holds_pages_in_memory() {
   return cached;
 }
 
+void SpillFile::evict() const {
+  if (file_.is_open()) os::call(SYS_fadvise64, file_.number(), 0, 0, POSIX_FADV_DONTNEED);
+}
+
 bool SpillFile::flush() {
   if (!last_written_) return true;
   if (const long error = os::call(SYS_fdatasync, file_.number()); error != 0) {
     file_.close();  // What it holds is now unknown.
     return refuse(os::describe_error(error).view());
   }
-  os::call(SYS_fadvise64, file_.number(), 0, 0, POSIX_FADV_DONTNEED);
+  evict();
   // A real disk may keep a page for a moment, so one failure proves nothing.
   constexpr int kMostFailures = 3;
   if (failed_evictions_ >= 0)

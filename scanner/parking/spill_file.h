@@ -26,6 +26,9 @@ class SpillFile {
   // Puts all that was written on the disk, and takes it out of the page cache.
   bool flush();
 
+  // The file system may hold on to pages for a while after a flush, so each cycle tries again.
+  void evict() const;
+
   [[nodiscard]] bool was_mapped(Range pages) const { return mapped_.overlaps(pages); }
 
   // Replaces `pages` with what was written for them. On failure they may have been unmapped.

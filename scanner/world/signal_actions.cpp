@@ -25,6 +25,7 @@ struct Entry {
 };
 constinit std::array<Entry, os::kLastSignal + 1> entries;
 constinit os::Mutex mutex;
+constinit Relaxed<void (*)(cpu::Context)> hold_stack;
 constinit std::atomic<int> adopting_process{0};
 
 struct RestartingCall {
@@ -78,8 +79,31 @@ void run_program_handler(int signal, siginfo_t* info, void* frame, int how, Sign
   if (is_armed()) adapt_for_traps(context);
 }
 
-void trampoline(int signal, siginfo_t* info, void* frame) {
+// `next` runs on the stack that the program asked for.
+void on_proper_stack(os::SignalHandler next, int signal, siginfo_t* info, void* frame) {
+  const cpu::Context context(frame);
+  if (const auto hold = hold_stack.get(); hold != nullptr && is_armed()) hold(context);
+  const bool wants_signal_stack = (entries[signal].flags.get() & SA_ONSTACK) != 0 &&
+                                  lent_stack_around(address_of(frame)).empty();
+  if (!wants_signal_stack && context.switched_to_signal_stack()) {
+    context.move_to_interrupted_stack(next, signal, info);
+  }
+  next(signal, info, frame);
+}
+
+void pass_on(int signal, siginfo_t* info, void* frame) {
   run_program_handler(signal, info, frame, SIG_UNBLOCK, 0);
+}
+
+void pass_on_claimed(int signal, siginfo_t* info, void* frame) {
+  const Entry& entry = entries[signal];
+  SignalSet mask = cpu::Context(frame).signal_mask() | hidden_mask() | entry.mask.get();
+  if ((entry.flags.get() & SA_NODEFER) == 0) mask |= signal_bit(signal);
+  run_program_handler(signal, info, frame, SIG_SETMASK, mask);
+}
+
+void trampoline(int signal, siginfo_t* info, void* frame) {
+  on_proper_stack(pass_on, signal, info, frame);
 }
 
 // Does what the kernel would have done, had the program's action been installed.
@@ -88,7 +112,7 @@ void claimed_trampoline(int signal, siginfo_t* info, void* frame) {
   const Entry& entry = entries[signal];
   if (entry.look.get()(*info, context)) return;
 
-  const SignalAction action{.handler = entry.handler.get(), .flags = entry.flags.get()};
+  const SignalAction action{.handler = entry.handler.get()};
   const bool from_fault = info->si_code > 0;
   if (!action.has_handler() || (from_fault && (hidden_mask() & signal_bit(signal)) != 0)) {
     if (action.handler != 0 && !from_fault) return;
@@ -96,9 +120,7 @@ void claimed_trampoline(int signal, siginfo_t* info, void* frame) {
     os::swap_action(signal, &fatal, nullptr);
     return resend(*info);
   }
-  SignalSet mask = context.signal_mask() | hidden_mask() | entry.mask.get();
-  if ((action.flags & SA_NODEFER) == 0) mask |= signal_bit(signal);
-  run_program_handler(signal, info, frame, SIG_SETMASK, mask);
+  on_proper_stack(pass_on_claimed, signal, info, frame);
 }
 
 Address trampoline_for(int signal) {
@@ -110,6 +132,8 @@ bool is_trampoline(const SignalAction& action) {
   return action.handler == reinterpret_cast<Address>(trampoline) ||
          action.handler == reinterpret_cast<Address>(claimed_trampoline);
 }
+
+unsigned long added_flags() { return SA_SIGINFO | (hold_stack.get() != nullptr ? SA_ONSTACK : 0); }
 
 long install(const os::Held&, int signal, const SignalAction& wanted,
              SignalAction* replaced = nullptr) {
@@ -123,7 +147,7 @@ long install(const os::Held&, int signal, const SignalAction& wanted,
   entry.handler.set(wanted.handler);
   const SignalAction ours{
       .handler = trampoline_for(signal),
-      .flags = (claimed ? SA_ONSTACK | SA_RESTART : wanted.flags) | SA_SIGINFO |
+      .flags = (claimed ? SA_ONSTACK | SA_RESTART : wanted.flags) | added_flags() |
                SignalAction::kHasRestorer,
       .restorer = cpu::gleaner_signal_return,
       .mask = claimed ? os::kAllSignals : wanted.mask | signal_bit(kStopSignal)};
@@ -133,7 +157,8 @@ long install(const os::Held&, int signal, const SignalAction& wanted,
 void adopt(const os::Held& held, int signal) {
   SignalAction present;
   if (os::swap_action(signal, nullptr, &present) != 0) return;
-  if (present.handler == trampoline_for(signal) && present.restorer == cpu::gleaner_signal_return) {
+  if (present.handler == trampoline_for(signal) && present.restorer == cpu::gleaner_signal_return &&
+      (present.flags & added_flags()) == added_flags()) {
     return;
   }
   if (!present.has_handler() && entries[signal].look.get() == nullptr) return;
@@ -149,7 +174,10 @@ void adopt(const os::Held& held, int signal) {
 
 void claim_signal(int signal, FirstRefusal look) { entries[signal].look.set(look); }
 
+void expect_protected_stacks(void (*hold)(cpu::Context)) { hold_stack.set(hold); }
+
 void adopt_handler(int signal) {
+  make_stack_safe();
   const os::SignalsBlocked blocked;
   const os::Held held(mutex);
   if (adopting_process == os::process_id()) adopt(held, signal);
@@ -177,6 +205,7 @@ SignalAction as_the_program_knows(int signal, const SignalAction& in_kernel) {
 }
 
 long swap_program_action(int signal, const SignalAction* next, SignalAction* before) {
+  make_stack_safe();
   const os::SignalsBlocked blocked;
   const os::Held held(mutex);
   SignalAction present;

@@ -14,6 +14,11 @@ using FirstRefusal = bool (*)(siginfo_t& info, cpu::Context context);
 // Gives us the first look at `signal`, from the next adopt_handlers() on.
 void claim_signal(int signal, FirstRefusal look);
 
+// The kernel drops a signal whose frame it cannot write. So from the next adopt_handlers() on,
+// every frame goes to the signal stack first, and moves to the thread's own once `hold` has made
+// that safe.
+void expect_protected_stacks(void (*hold)(cpu::Context));
+
 // Puts the trampoline before any handler that lacks it. Some are installed behind our back.
 void adopt_handlers();
 void adopt_handler(int signal);

@@ -1,15 +1,17 @@
 #include "scanner/world/trap_state.h"
 
 #include <sys/prctl.h>
+#include <unistd.h>
 
 #include "lib/base/relaxed.h"
+#include "lib/heap/layout.h"
 #include "lib/os/elf_image.h"
 #include "lib/os/memory.h"
 
 namespace gleaner::world {
 namespace {
 
-// The program's handlers run here too if they ask for a signal stack, so it is generous.
+// A handler of the program's runs here if its signal interrupts one of ours, so it is generous.
 constexpr std::size_t kStackBytes = 256 * kKiB;
 constexpr std::size_t kMostStacks = 65536;
 
@@ -74,6 +76,11 @@ void adapt_for_traps(cpu::Context context) {
     const Address start = stack_memory.start() + (traps.stack_number - 1) * kStackBytes;
     context.signal_stack() = {.ss_sp = pointer_to(start), .ss_flags = 0, .ss_size = kStackBytes};
   }
+}
+
+void make_stack_safe() {
+  // Any call through libc traps, which has the stack held. So does arming, if that comes later.
+  if (traps.armed && heap::heap_range().contains(cpu::stack_pointer())) getpid();
 }
 
 bool provide_signal_stacks(std::size_t threads) {

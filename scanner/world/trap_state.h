@@ -24,6 +24,10 @@ void disarm(cpu::Context context);
 // For an armed thread about to resume `context`, whose mask is the one that the program wants.
 void adapt_for_traps(cpu::Context context);
 
+// Not for a handler: comes before blocking signals, after which a fault on a protected stack would
+// be fatal.
+void make_stack_safe();
+
 // A thread may run on a stack in the heap, where a fault's frame could not be written. So arming
 // lends a signal stack, for life, to each thread that has none.
 // The collector calls these two around an arming stop.

@@ -3,6 +3,7 @@
 #include <sys/syscall.h>
 
 #include <cerrno>
+#include <cstring>
 
 static_assert(SYS_rt_sigreturn == 15 && SYS_clone == 56 && SYS_exit == 60);
 
@@ -130,6 +131,31 @@ void Context::leave_detour() const {
   }
   word(REG_RIP) = word(REG_RCX);
   if (at < address_of(gleaner_detour_called)) repeat_call();
+}
+
+bool Context::switched_to_signal_stack() const {
+  const Range stack = Range::sized(address_of(frame_.uc_stack.ss_sp), frame_.uc_stack.ss_size);
+  return stack.contains(address_of(&frame_)) && !stack.contains(stack_pointer() - 1);
+}
+
+// A frame is the return address, the context, the signal's details and then the vector registers,
+// which must stay aligned.
+void Context::move_to_interrupted_stack(void (*handler)(int, siginfo_t*, void*), int signal,
+                                        siginfo_t* info) const {
+  const Range old{address_of(&frame_) - sizeof(Address),
+                  std::max(address_of(info + 1), vector_registers().end)};
+  const Address shift = align_down(stack_floor() - old.end, 64);
+  std::memmove(pointer_to(old.start + shift), pointer_to(old.start), old.size());
+  auto* moved = pointer_to<ucontext_t>(address_of(&frame_) + shift);
+  if (const Address vectors = address_of(frame_.uc_mcontext.fpregs); vectors != 0) {
+    moved->uc_mcontext.fpregs = pointer_to<_libc_fpstate>(vectors + shift);
+  }
+  asm volatile("mov %0, %%rsp\njmp *%1"
+               :
+               : "r"(old.start + shift), "r"(handler), "D"(signal), "S"(address_of(info) + shift),
+                 "d"(moved)
+               : "memory");
+  __builtin_unreachable();
 }
 
 void Context::resume() const {

@@ -5,6 +5,7 @@
 #include <ucontext.h>
 
 #include <array>
+#include <csignal>
 #include <cstdint>
 
 #include "lib/base/address.h"
@@ -53,6 +54,12 @@ class Context {
   void leave_detour() const;
   // For a trapped rt_sigreturn: the context that it would return to.
   [[nodiscard]] Context returning_to() const { return Context(pointer_to(word(REG_RSP))); }
+
+  // Whether the kernel left the thread's stack to run this handler.
+  [[nodiscard]] bool switched_to_signal_stack() const;
+  // Abandons the running handler, and runs `handler` as if the kernel had stayed on that stack.
+  [[noreturn]] void move_to_interrupted_stack(void (*handler)(int, siginfo_t*, void*), int signal,
+                                              siginfo_t* info) const;
 
   // Abandons the running handler and returns into this context.
   [[noreturn]] void resume() const;
