@@ -155,7 +155,7 @@ class Collector {
     in_cycle.set(true);
     heap::policy.attention.set(pace_.hold_back);
     const CycleRequest request{
-        *settings, safe_mode(),      next_cycle_number(), asked != cycles_served,
+        *settings, safe_mode(),      next_cycle_number(), found_leaks_, asked != cycles_served,
         give_up,   expect_to_remove, wake_waiters};
     const CycleTimer timer;
     const CycleOutcome outcome = run_cycle(request);
@@ -179,6 +179,7 @@ class Collector {
     // The program runs for at least as long as it was stopped, even with cycles back to back.
     rest = settings->stress ? outcome.stop_time : 0;
     const CycleRecord& record = outcome.record;
+    found_leaks_ = is_worth_confirming(*settings, record.leaked, record.live);
     if (!record.survey_only) can_remove_ = outcome.can_remove;
     baseline = {.usage = outcome.usage_at_start - std::min(outcome.usage_at_start, outcome.removed),
                 .live = record.live,
@@ -189,6 +190,7 @@ class Collector {
   std::optional<std::size_t> memory_limit_ =
       settings->memory_limit ? settings->memory_limit : os::cgroup_memory_limit();
   bool can_remove_ = settings->mode != Mode::kReport;
+  bool found_leaks_ = false;
   Pace pace_;
 };
 

@@ -22,8 +22,9 @@ class Cycle {
 
   CycleOutcome run() {
     const Nanos start = os::now();
-    const bool surveyed = begin() && marking_.survey();
-    const bool confirmed = surveyed && is_worth_going_on() && marking_.confirm(*barrier_);
+    const bool confirmed = begin() &&
+                           (skips_survey() || (marking_.survey() && is_worth_going_on())) &&
+                           marking_.confirm(*barrier_);
     record_.remark_stops += account_for_stops(outcome_);
     record_.concurrent = os::now() - start - record_.arming_stops - record_.remark_stops;
     record_.heap_at_end = heap::usage();
@@ -46,14 +47,21 @@ class Cycle {
     record_.barrier = barrier_->name;
     world::claim_signal(SIGSEGV, barrier::look_at_fault);
     world::adopt_handlers();
+    if (!roots::list_mappings()) return marking_.cancel("the mappings cannot be listed");
     parking::welcome_comebacks(request_.number);
     if (!table.whiten_heap()) return marking_.cancel("there is no memory for the marks");
     record_.heap_at_start = outcome_.usage_at_start = heap::usage();
     return true;
   }
 
+  // Stress takes both ways in turn.
+  [[nodiscard]] bool skips_survey() const {
+    return request_.config.stress ? request_.number % 2 == 0
+                                  : request_.forced || request_.expects_leaks;
+  }
+
   bool is_worth_going_on() {
-    if (request_.forced || request_.config.stress) return true;
+    if (request_.config.stress) return true;
     if (!has_many_candidates() || !marking_.survey_new_blocks() || !has_many_candidates())
       return false;
     request_.on_leak_found();

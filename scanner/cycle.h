@@ -3,6 +3,7 @@
 // 1. begin     Blocks that came back from disk rejoin the heap, and every block turns white.
 // 2. survey    Mark from the roots while the program runs, with no barrier. What stays white is
 //              only a candidate. If there is little of it, the cycle ends here, unnoticed.
+//              A cycle that is sure to go on leaves this until the barrier is on.
 // 3. confirm   Turn the barrier on, and scan all black memory again for pointers to white blocks.
 //              Repeat over the pages dirtied meanwhile, while that makes them fewer.
 // 4. remark    Stop the threads. Scan the last dirty pages and the roots. If that would overrun the
@@ -26,7 +27,8 @@ struct CycleRequest {
   const Config& config;
   Mode mode;
   std::uint64_t number;
-  bool forced;                       // Asked for by the program: nothing is too little.
+  bool expects_leaks;  // The last cycle found many, so a survey would only be repeated.
+  bool forced;         // Asked for by the program: nothing is too little.
   const std::atomic<bool>& give_up;  // The collector is needed out of the way.
   FunctionRef<void()> on_leak_found;
   FunctionRef<void()> on_progress;  // Usage may have fallen.

@@ -15,12 +15,21 @@ constexpr unsigned kSignificantBits = 6;
 // block before, as every Python object has. So it counts only in a table of such values.
 constexpr std::size_t kMostAmbiguousSize = 256;
 
-// For the first slot of a span, whose address minus its size lies in some other span.
+// For the first slot of a span of larger blocks, whose address minus its size lies in some other
+// span.
 struct Expected {
   Address value;
   Address block;
 };
 constinit os::Table<Expected> expected{std::size_t{1} << 30};
+
+// The pages that those values lie in, folded. It spares most pointers a look at the table.
+constexpr std::size_t kFoldedPages = std::size_t{1} << 18;
+constinit std::array<std::uint64_t, kFoldedPages / kWordBits> pages_expected{};
+
+std::uint64_t& word_for_page_of(Address value) {
+  return pages_expected[value / kPageSize % kFoldedPages / kWordBits];
+}
 
 constexpr std::size_t hash(Address value, unsigned shift) {
   return value * 0x9e3779b97f4a7c15 >> shift;
@@ -80,13 +89,11 @@ constexpr std::array<Form, 3> kForms{{
 
 using Halves = std::uint32_t __attribute__((vector_size(16), aligned(1), may_alias));
 
-[[gnu::no_sanitize("thread")]] Address* decode_forms(Range words, Range heap, Address* found) {
-  std::array<std::uint32_t, kForms.size()> lowest{};
-  std::array<std::uint32_t, kForms.size()> width{};
-  for (std::size_t form = 0; form < kForms.size(); ++form) {
-    lowest[form] = kForms[form].encode(heap.start) >> 32;
-    width[form] = (kForms[form].encode(heap.end) >> 32) - lowest[form];
-  }
+// The upper halves that each form can have, for this cycle's heap.
+constinit std::array<std::uint32_t, kForms.size()> lowest{};
+constinit std::array<std::uint32_t, kForms.size()> width{};
+
+[[gnu::no_sanitize("thread")]] Address* decode_forms(Range words, Address* found) {
   // Hardly any memory holds one, so a quick look at all of it comes first.
   Address at = words.start;
   Halves any{};
@@ -123,19 +130,25 @@ void Decoder::expect_below(Address block, std::size_t least_size, std::size_t sl
     std::size_t index = hash(value, hash_shift_);
     while (expected[index].value != 0) ++index;
     expected[index] = {value, block};
+    word_for_page_of(value) |= bit(value / kPageSize);
   }
 }
 
 bool Decoder::prepare(const MarkTable& table) {
   table_ = &table;
   targets_ = table.covered();
+  for (std::size_t form = 0; form < kForms.size(); ++form) {
+    lowest[form] = kForms[form].encode(targets_.start) >> 32;
+    width[form] = (kForms[form].encode(targets_.end) >> 32) - lowest[form];
+  }
+  pages_expected = {};
   const auto expect_all = [&](bool counting) {
     table.for_each([&](const SpanMarks& marks) {
-      if ((marks.groups()[0].white & 1) == 0) return;
+      if ((marks.groups()[0].white & 1) == 0 || marks.slot_size <= kMostAmbiguousSize) return;
       const std::size_t least = marks.size_class == heap::kLargeClass
                                     ? marks.slot_size - heap::kUnitSize
                                     : heap::kShapes[marks.size_class - 1].size;
-      expect_below(marks.start, std::max(least, kWord), marks.slot_size, counting);
+      expect_below(marks.start, least, marks.slot_size, counting);
     });
   };
   expect_all(true);
@@ -148,43 +161,45 @@ bool Decoder::prepare(const MarkTable& table) {
   return true;
 }
 
-// The white block whose address is `value` plus its size, or 0.
-inline Address Decoder::block_above(Address value, Range memory, Range piece) const {
-  const MarkTable::Entry entry = table_->at(value);
-  if (!entry || entry.is_slot_start(value) || entry.marks().size_class == heap::kLargeClass)
-    return 0;
-  const SpanMarks& marks = entry.marks();
-  const std::size_t next = entry.slot_at(value) + 1;
-  if (next >= marks.group_count * kWordBits ||
-      (marks.groups()[next / kWordBits].white & bit(next)) == 0) {
-    return 0;
-  }
-  const Address block = marks.start + next * marks.slot_size;
+// `block`, if it is white and a request for its distance from `value` could have returned it.
+Address Decoder::if_segment(Address block, Address value, Range memory, Range piece) const {
   const std::size_t size = block - value;
+  const MarkTable::Entry entry = table_->at(block);
   const bool fits =
-      heap::size_class_of(size + 1) == marks.size_class && size % step_of_sizes(size) == 0;
+      entry && entry.is_white(block) && size % step_of_sizes(size) == 0 && is_block_of(block, size);
   return fits && (size > kMostAmbiguousSize || is_in_segment_table(value, size, memory, piece))
              ? block
              : 0;
 }
 
-Address* Decoder::decode(Range memory, Range piece, std::span<Address> pointers) const {
+Address* Decoder::decode(const Range& memory, const Range& piece,
+                         std::span<Address> pointers) const {
   Address* found = pointers.data() + pointers.size();
   const Address* const limit = found + piece.size() / 2;
+  const auto add = [&](Address block) {
+    if (block != 0 && found < limit) *found++ = block;
+  };
   for (const Address value : pointers) {
-    if (value % kWord != 0 || found >= limit) continue;
-    if (const Address block = block_above(value, memory, piece); block != 0) *found++ = block;
+    if (value % kWord != 0) continue;
+    const MarkTable::Entry entry = table_->at(value);
+    if (entry && !entry.is_slot_start(value) && entry.marks().size_class != heap::kLargeClass)
+        [[unlikely]] {
+      const SpanMarks& marks = entry.marks();
+      add(if_segment(marks.start + (entry.slot_at(value) + 1) * marks.slot_size, value, memory,
+                     piece));
+    }
+    if (const Address next_unit = align_up(value + 1, heap::kUnitSize);
+        next_unit - value < kMostAmbiguousSize) [[unlikely]] {
+      add(if_segment(next_unit, value, memory, piece));
+    }
+    if ((word_for_page_of(value) & bit(value / kPageSize)) == 0) [[likely]]
+      continue;
     for (std::size_t index = hash(value, hash_shift_); expected[index].value != 0; ++index) {
-      const Address block = expected[index].block;
-      if (expected[index].value != value || found >= limit) continue;
-      if (block - value > kMostAmbiguousSize ||
-          is_in_segment_table(value, block - value, memory, piece)) {
-        *found++ = block;
-      }
+      if (expected[index].value == value) add(expected[index].block);
     }
   }
   const Range words = memory.within({align_up(piece.start, kWord), align_up(piece.end, kWord)});
-  return decode_forms(words, table_->covered(), found);
+  return decode_forms(words, found);
 }
 
 }  // namespace gleaner::scanner

@@ -19,11 +19,11 @@ class Decoder {
 
   // `piece` is part of `memory`, and the filter has just found `pointers` in it. Writes after them
   // the addresses that its words may stand for, and returns their end: at most one for each byte.
-  Address* decode(Range memory, Range piece, std::span<Address> pointers) const;
+  Address* decode(const Range& memory, const Range& piece, std::span<Address> pointers) const;
 
  private:
   void expect_below(Address block, std::size_t least_size, std::size_t slot_size, bool counting);
-  [[nodiscard]] Address block_above(Address value, Range memory, Range piece) const;
+  [[nodiscard]] Address if_segment(Address block, Address value, Range memory, Range piece) const;
 
   const MarkTable* table_ = nullptr;
   Range targets_;

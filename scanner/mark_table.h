@@ -48,6 +48,10 @@ class MarkTable {
     explicit operator bool() const { return word_ != 0; }
     [[nodiscard]] SpanMarks& marks() const { return *pointer_to<SpanMarks>(word_ >> 16); }
     [[nodiscard]] std::size_t slot_at(Address address) const { return divide(address).slot; }
+    [[nodiscard]] bool is_white(Address address) const {
+      const std::size_t slot = slot_at(address);
+      return (marks().groups()[slot / kWordBits].white & bit(slot)) != 0;
+    }
     [[nodiscard]] bool is_slot_start(Address address) const { return divide(address).exact; }
 
    private:

@@ -36,7 +36,7 @@ std::size_t count_unscanned_pages() {
 
 bool Marking::survey() {
   const roots::RootScan roots = roots::survey_roots([&](Range root) { marker_.scan(root); });
-  if (!roots.listed) return cancel("the mappings cannot be listed");
+  surveyed_ = true;
   record_.stacks = roots.stack_bytes;
   record_.globals = roots.other_bytes;
   return trace(kForever) == Result::kDone;
@@ -44,6 +44,7 @@ bool Marking::survey() {
 
 bool Marking::survey_new_blocks() {
   heap::page_heap.for_each_active_run([](Range run) { unscanned.add(run); });
+  if (!roots::list_mappings()) return cancel("the mappings cannot be listed");
   marker_.rescan_only_new_blocks(true);
   const bool surveyed = survey();
   marker_.rescan_only_new_blocks(false);
@@ -54,7 +55,7 @@ bool Marking::confirm(const Barrier& preferred) {
   // All black memory is about to be scanned again, so the survey need not have decoded.
   if (heap::policy.pads_everything()) {
     if (!marker_.decode_pointers()) return cancel("there is no memory for the marks");
-    if (!survey()) return false;  // The pause leaves out the roots that have not changed.
+    surveyed_ = false;  // The pause leaves out the roots that have not changed.
   }
   for (int attempt = 1;; ++attempt) {
     const roots::AsyncIo queues = roots::survey_queues();
@@ -89,6 +90,10 @@ Marking::Result Marking::clean(const Barrier& barrier, int failed_remarks) {
   constexpr std::size_t kFewPages = 32;
   for (std::size_t before = SIZE_MAX / 4;;) {
     if (!barrier.clean()) return Result::kSpoiled;
+    if (!surveyed_) {
+      if (!survey()) return Result::kCancelled;
+      continue;
+    }
     const std::size_t pages =
         count_unscanned_pages() +
         roots::clean_large_roots(barrier.watch_root, [&](Range root) { marker_.scan(root); });

@@ -39,6 +39,7 @@ class Marking {
   CycleOutcome& outcome_;
   CycleRecord& record_ = outcome_.record;
   Marker marker_{table_, request_.give_up};
+  bool surveyed_ = false;
   int failed_stops_ = 0;
   bool read_everything_ = false;
 };

@@ -80,7 +80,8 @@ struct alignas(64) Span {
   Relaxed<std::int32_t> countdown;
   BinId bin;
   std::uint16_t slots = 0;
-  std::uint8_t size_class = 0;  // Never changes.
+  std::uint16_t in_use_when_last_seen = 0;  // For the collector, to tell whether it still drains.
+  std::uint8_t size_class = 0;              // Never changes.
   Phase phase = Phase::kUnused;
 
   // One more than there are slots, if the last leaves a gap, and whole groups of 64.

@@ -48,6 +48,7 @@ Span* describe(BinId bin, Range memory, State state, Phase phase) {
   span->slot_size = size_class == kLargeClass ? memory.size() : kShapes[size_class].size;
   span->bin = bin;
   span->phase = phase;
+  span->in_use_when_last_seen = UINT16_MAX;
   span->countdown.set(Span::kNotCounting);
   auto* states = reinterpret_cast<State*>(span->states());
   std::memset(states, static_cast<int>(state), span->slots);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 #include <tuple>
+#include <utility>
 
 #include "lib/heap/span_pool.h"
 #include "lib/os/careful_read.h"
@@ -23,6 +24,8 @@ using heap::State;
 constexpr std::size_t kBatchBytes = 8 * kMiB;
 // One step in a stop: the clock is read between them.
 constexpr std::size_t kStepBytes = kMiB;
+
+constexpr std::size_t kFewMappings = 256;
 
 constinit SpillFile spill;
 constinit os::Region copies{kBatchBytes};
@@ -68,6 +71,16 @@ class Parker {
     heap::for_each_span([&](heap::LockedSpan& span) {
       const heap::Census census = span->census();
       if (census.dead() == 0 || is_spared(span->start, request_.cycle)) return;
+      // Each mapping lengthens the pauses, and a span that still drains may soon need none.
+      const bool drains =
+          census.in_use < std::exchange(span->in_use_when_last_seen, census.in_use) &&
+          census.in_use > 0;
+      if (drains && !request_.thorough &&
+          roots::mapping_counts().in_heap + 2 * runs.size() > kFewMappings) {
+        // If the class is separated already, this is only the slow death of one site's blocks.
+        if (span->bin.lane() == 0) count_stuck(*span, census);
+        return;
+      }
       bool held = false;
       for_each_white_run(*span, census, request_.thorough, [&](Range run) {
         held = held || (span->phase != heap::Span::Phase::kOwned && claimed.push(span->start) &&

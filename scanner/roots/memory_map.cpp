@@ -1,5 +1,7 @@
 #include "scanner/roots/memory_map.h"
 
+#include <sys/ioctl.h>
+
 #include <algorithm>
 #include <array>
 
@@ -27,6 +29,32 @@ bool is_shared_memory(std::string_view name) {
          name.starts_with("/[aio]");
 }
 
+void classify(Mapping& mapping, std::string_view name) {
+  mapping.of_memory = is_shared_memory(name);
+  mapping.main_stack = name == "[stack]";
+  mapping.asynchronous_io = name.starts_with("anon_inode:[io_uring]") || name.starts_with("/[aio]");
+  mapping.holds_no_pointers = is_device(name) || name.starts_with("[v") || name == "[uprobes]" ||
+                              name.starts_with("anon_inode:") ||
+                              (mapping.shared && !mapping.writable && !is_shared_memory(name));
+}
+
+// The PROCMAP_QUERY interface of Linux 6.11, which the build machine's headers may lack.
+struct Query {
+  enum : std::uint64_t { kReadable = 1, kWritable = 2, kShared = 8, kCoveringOrNext = 16 };
+  std::uint64_t size = sizeof(Query);
+  std::uint64_t flags = kCoveringOrNext;
+  Address address = 0;
+  Range memory{};
+  std::uint64_t access = 0;
+  std::array<std::uint64_t, 2> page_size_and_offset{};
+  std::uint64_t inode = 0;
+  std::uint64_t device = 0;
+  std::uint32_t name_size = 0;
+  std::uint32_t build_id_size = 0;
+  Address name = 0;
+  Address build_id = 0;
+};
+
 // The metadata, the heap's extents and the library's own data, in address order.
 struct OwnMemory {
   OwnMemory() {
@@ -52,6 +80,13 @@ struct OwnMemory {
     if (!memory.empty()) visit(memory);
   }
 
+  [[nodiscard]] Address first_other_from(Address address) const {
+    for (std::size_t index = 0; index < count; ++index) {
+      if (ranges[index].contains(address)) address = ranges[index].end;
+    }
+    return address;
+  }
+
   std::array<Range, 72> ranges{};
   std::size_t count = 0;
 };
@@ -69,17 +104,40 @@ std::optional<Mapping> parse_mapping(std::string_view line) {
   mapping.writable = access[1] == 'w';
   mapping.shared = access[3] == 's';
   mapping.of_file = fields.skip(2).number() != 0;
-  const std::string_view name = fields.rest();
-  mapping.of_memory = is_shared_memory(name);
-  mapping.main_stack = name == "[stack]";
-  mapping.asynchronous_io = name.starts_with("anon_inode:[io_uring]") || name.starts_with("/[aio]");
-  mapping.holds_no_pointers = is_device(name) || name.starts_with("[v") || name == "[uprobes]" ||
-                              name.starts_with("anon_inode:") ||
-                              (mapping.shared && !mapping.writable && !is_shared_memory(name));
+  classify(mapping, fields.rest());
   return mapping;
 }
 
+// Steps over the heap, which parking may have split into thousands of mappings.
+bool MemoryMap::query() {
+  mappings_.clear();
+  const OwnMemory own;
+  std::array<char, kPageSize> name;
+  for (Address next = 0;;) {
+    Query query{.address = own.first_other_from(next),
+                .name_size = name.size(),
+                .name = address_of(name.data())};
+    const long error =
+        os::call(SYS_ioctl, process_files.maps.number(), _IOWR('f', 17, Query), &query);
+    if (error != 0) return error == -ENOENT && next != 0;
+    Mapping mapping{.memory = query.memory,
+                    .readable = (query.access & Query::kReadable) != 0,
+                    .writable = (query.access & Query::kWritable) != 0,
+                    .shared = (query.access & Query::kShared) != 0,
+                    .of_file = query.inode != 0};
+    classify(mapping, {name.data(), std::max(query.name_size, 1U) - 1});
+    bool whole = true;
+    own.for_each_other(query.memory, [&](Range part) {
+      mapping.memory = part;
+      whole &= mappings_.push(mapping);
+    });
+    if (!whole) return false;
+    next = query.memory.end;
+  }
+}
+
 bool MemoryMap::read(bool learn_custom_pages) {
+  if (!learn_custom_pages && query()) return true;
   mappings_.clear();
   MappingCounts seen{.limit = counts.limit};
   OwnMemory own;

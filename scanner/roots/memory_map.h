@@ -37,6 +37,8 @@ class MemoryMap {
   [[nodiscard]] const Mapping* find(Address address) const;
 
  private:
+  bool query();
+
   os::List<Mapping> mappings_{std::size_t{1} << 24};
 };
 

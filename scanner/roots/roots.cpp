@@ -132,10 +132,13 @@ RootScan scan_stopped(const world::StoppedWorld& stopped, Scan scan, Skip skip) 
 
 }  // namespace
 
-RootScan survey_roots(Scan scan) {
+bool list_mappings() {
   reprotected.clear();
+  return surveyed.read(true);
+}
+
+RootScan survey_roots(Scan scan) {
   forget_large_roots();
-  if (!surveyed.read(true)) return {};
   // A wrong hint is harmless: the pause scans each stack from where it really ends.
   floors.clear();
   for (const auto* heap = heap::first_of_all_heaps(); heap != nullptr; heap = heap->next_of_all) {

@@ -14,7 +14,11 @@ struct RootScan {
   std::size_t other_bytes = 0;
 };
 
-// Beside the running program, so it may miss pointers that are on the move. A cycle begins with it.
+// A cycle begins with this, before any barrier has changed the heap's mappings.
+bool list_mappings();
+
+// Beside the running program, so it may miss pointers that are on the move. It goes by the last
+// listing, and so do the others in what they take to be unchanged.
 RootScan survey_roots(Scan scan);
 
 // Misses nothing that survey_roots() has not already seen.

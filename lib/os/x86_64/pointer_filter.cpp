@@ -15,7 +15,12 @@ namespace {
 constexpr std::uint64_t kEven = 0x5555555555555555;
 constexpr short kUntagged = 0x7fff;
 
-struct Sse2 {
+// A kernel may also take some of the matches itself, in bulk, and returns those that it leaves.
+struct TakesNone {
+  static std::uint64_t take(Address, std::uint64_t matches, Address*&) { return matches; }
+};
+
+struct Sse2 : TakesNone {
   static std::uint64_t compare(Address at, short low, short width) {
     const __m128i bytes = _mm_loadu_si128(pointer_to<const __m128i>(at));
     const __m128i above =
@@ -33,7 +38,7 @@ struct Sse2 {
   }
 };
 
-struct Avx2 {
+struct Avx2 : TakesNone {
   [[gnu::target("avx2")]] static std::uint64_t compare(Address at, short low, short width) {
     const __m256i bytes = _mm256_loadu_si256(pointer_to<const __m256i>(at));
     const __m256i above = _mm256_sub_epi16(_mm256_and_si256(bytes, _mm256_set1_epi16(kUntagged)),
@@ -61,6 +66,18 @@ struct Avx512 {
     return _pdep_u64(compare(at + 4, low, width), kEven) |
            _pdep_u64(compare(at + 5, low, width), ~kEven);
   }
+  // Nearly all pointers are aligned. How many there are is hard to predict, so no branch asks.
+  [[gnu::target("avx512bw,bmi2,popcnt")]] static std::uint64_t take(Address at,
+                                                                    std::uint64_t matches,
+                                                                    Address*& found) {
+    constexpr std::uint64_t kAligned = 0x0101010101010101;
+    const auto words = static_cast<__mmask8>(_pext_u64(matches, kAligned));
+    const __m512i pointers =
+        _mm512_and_si512(_mm512_loadu_si512(pointer_to(at)), _mm512_set1_epi64(kAddressMask));
+    _mm512_storeu_si512(found, _mm512_maskz_compress_epi64(words, pointers));
+    found += __builtin_popcount(words);
+    return matches & ~kAligned;
+  }
 };
 
 template <typename Kernel>
@@ -81,7 +98,7 @@ inline Address* filter(Range memory, Range targets, Address* found) {
     }
     std::uint64_t matches = Kernel::matches(from, low, width);
     if (end - at < 64) matches &= bit(end - at) - 1;
-    for (; matches != 0; matches &= matches - 1) {
+    for (matches = Kernel::take(from, matches, found); matches != 0; matches &= matches - 1) {
       *found++ = pointer_at(from + std::countr_zero(matches));
     }
   }
@@ -95,9 +112,9 @@ inline Address* filter(Range memory, Range targets, Address* found) {
                                                                     Address* found) {
   return filter<Avx2>(memory, targets, found);
 }
-[[gnu::flatten, gnu::target("avx512bw,bmi,bmi2")]] Address* filter_avx512(Range memory,
-                                                                          Range targets,
-                                                                          Address* found) {
+[[gnu::flatten, gnu::target("avx512bw,bmi,bmi2,popcnt")]] Address* filter_avx512(Range memory,
+                                                                                 Range targets,
+                                                                                 Address* found) {
   return filter<Avx512>(memory, targets, found);
 }
 
