@@ -128,12 +128,13 @@ Marking::Result Marking::remark(const Barrier& barrier, bool may_overrun) {
   if (!barrier.list_dirty(stopped)) return Result::kSpoiled;
   record_.dirty_pages = count_unscanned_pages();
 
-  // Where stopping and the roots alone overrun the target, trying again would not help.
+  // Where stopping, listing and the roots alone overrun the target, trying again would not help.
   const Nanos target = request_.config.pause;
+  const Nanos time_to_list = os::now() - stopped.began();
   const auto deadline = [&](Nanos reserved) {
     if (may_overrun) return kForever;
     return std::max(stopped.began() + target * 7 / 8 - reserved,
-                    os::now() + std::max(target, root_time) / 4);
+                    os::now() + std::max({target / 4, root_time, time_to_list}));
   };
   if (const Result traced = trace(deadline(root_time)); traced != Result::kDone) return traced;
   const Nanos before_roots = os::now();

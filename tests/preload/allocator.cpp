@@ -243,7 +243,7 @@ SCENARIO(allocator_found_through_a_library_handle) {
 
 // The block ends where its mapping does, so realloc must not read as much as it is asked for.
 SCENARIO(blocks_of_another_allocator_reach_realloc_and_free) {
-  if (!on_gleaner()) return;  // glibc would abort.
+  if (!on_gleaner()) return leak_and_collect();  // glibc would abort.
   auto* pages = static_cast<char*>(map_pages(2 * kPage));
   CHECK(munmap(pages + kPage, kPage) == 0);
   repeat_while_collecting([&](std::size_t turn) {

@@ -22,7 +22,7 @@ inline constexpr Address kAddressMask = (Address{1} << 47) - 1;
 
 // Writes to `found` each pointer that lies wholly in `memory` and whose upper 15 bits are those of
 // an address in `targets`, and returns the new end of `found`. It needs room for one per byte,
-// and for eight in any case.
+// and eight more. The order is any.
 // It may read past `memory`, but never into another page, which may be parked or forbidden.
 using PointerFilter = Address* (*)(Range memory, Range targets, Address* found);
 

@@ -30,11 +30,13 @@ std::vector<Address> filter_plainly(Range memory, Range targets) {
 
 // Returns how many pointers there were.
 std::size_t compare_filters(Range memory, Range targets = kTargets) {
-  const std::vector<Address> expected = filter_plainly(memory, targets);
+  std::vector<Address> expected = filter_plainly(memory, targets);
+  std::sort(expected.begin(), expected.end());
   int rank = 0;
   for (const cpu::PointerFilter filter : cpu::pointer_filters()) {
-    std::vector<Address> found(memory.size());
+    std::vector<Address> found(memory.size() + 8);
     found.resize(filter(memory, targets, found.data()) - found.data());
+    std::sort(found.begin(), found.end());
     REQUIRE_MESSAGE(found == expected, "filter ", rank, ", ", memory.size(), " bytes from offset ",
                     memory.start % kPageSize);
     ++rank;
