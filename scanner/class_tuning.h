@@ -9,11 +9,11 @@ namespace gleaner::scanner {
 
 using BytesByClass = std::array<std::size_t, heap::kClassCount>;
 
-// Zeroing small recycled blocks is cheap, and they hold most stale pointers.
-void scrub_small_classes();
+// A process pays for scrubbing only once it is collected. Each cycle renews this.
+void scrub_growing_classes();
 
-// A chain of leaks held together by stale pointers looks like live data that keeps growing.
-void scrub_growing_classes(const BytesByClass& reached);
+// Where the mark must be exact. Small blocks hold most stale pointers, and are cheap to zero.
+void always_scrub_small_classes();
 
 // Leaks that long-lived blocks pin in memory are kept apart from them, by call site.
 void separate_stuck_classes(const BytesByClass& stuck, std::size_t live);

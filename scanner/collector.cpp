@@ -291,7 +291,7 @@ void configure(const Config& config) {
   // These modes act or report on the mark alone, so it must be as exact as can be from the start.
   if (config.mode == Mode::kReclaim || config.mode == Mode::kReport) {
     heap::policy.pad_from = 0;
-    scrub_small_classes();
+    always_scrub_small_classes();
   }
   if (config.mode == Mode::kPark) heap::policy.pad_from = kPaddedWhenParking;
   await_growth();

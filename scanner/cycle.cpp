@@ -29,11 +29,8 @@ class Cycle {
     record_.concurrent = os::now() - start - record_.arming_stops - record_.remark_stops;
     record_.heap_at_end = heap::usage();
     record_.survey_only = !confirmed;
-    if (confirmed) {
-      dispose();
-    } else if (outcome_.cancelled.empty()) {
-      learn_from(candidates_);
-    }
+    if (confirmed) dispose();
+    scrub_growing_classes();
     record_.over_pause_target = record_.longest_stop > request_.config.pause;
     table.clear();
     return outcome_;
@@ -69,8 +66,9 @@ class Cycle {
   }
 
   bool has_many_candidates() {
-    candidates_ = sweep(table, Disposal::kCountOnly);
-    return is_worth_confirming(request_.config, candidates_.lost, candidates_.reached);
+    const Tally candidates = sweep(table, Disposal::kCountOnly);
+    record_.live = candidates.reached;
+    return is_worth_confirming(request_.config, candidates.lost, candidates.reached);
   }
 
   void dispose() {
@@ -80,7 +78,7 @@ class Cycle {
     const Tally tally =
         sweep(table, request_.mode == Mode::kReclaim ? reclaim : Disposal::kMarkLeaked);
     record_.leaked = tally.lost;
-    learn_from(tally);
+    record_.live = tally.reached;
     if (request_.mode == Mode::kReclaim) {
       outcome_.removed = tally.lost;
       outcome_.can_remove = true;
@@ -97,18 +95,11 @@ class Cycle {
     record_.sweep = os::now() - start;
   }
 
-  void learn_from(const Tally& tally) {
-    record_.live = tally.reached;
-    scrub_small_classes();
-    scrub_growing_classes(tally.reached_by_class);
-  }
-
   const CycleRequest& request_;
   CycleOutcome outcome_;
   CycleRecord& record_ = outcome_.record;
   Marking marking_{request_, table, outcome_};
   const barrier::Barrier* barrier_ = &barrier::kNone;
-  Tally candidates_;
 };
 
 }  // namespace

@@ -40,9 +40,7 @@ Disposal safe_for(const heap::Span& span, Disposal disposal) {
 Tally sweep(const MarkTable& table, Disposal disposal) {
   Tally tally;
   table.for_each([&](const SpanMarks& marks) {
-    const std::size_t reached = (marks.old_count - marks.white_count) * marks.slot_size;
-    tally.reached += reached;
-    tally.reached_by_class[marks.size_class] += reached;
+    tally.reached += (marks.old_count - marks.white_count) * marks.slot_size;
     if (marks.white_count == 0 && disposal != Disposal::kMarkLeaked) return;
 
     heap::LockedSpan span(marks.start);

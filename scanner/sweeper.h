@@ -4,8 +4,6 @@
 // was freed and used again since the cycle began is new, whatever its mark says.
 #pragma once
 
-#include <array>
-
 #include "scanner/mark_table.h"
 
 namespace gleaner::scanner {
@@ -13,7 +11,6 @@ namespace gleaner::scanner {
 struct Tally {
   std::size_t reached = 0;  // Bytes in blocks that were marked.
   std::size_t lost = 0;     // Bytes in garbage that was not known before.
-  std::array<std::size_t, heap::kClassCount> reached_by_class{};
 };
 
 enum class Disposal { kCountOnly, kMarkLeaked, kReclaim, kPoisonAndReclaim };

@@ -32,6 +32,17 @@ std::size_t units_for(std::size_t bytes) {
   return divide_up(std::max<std::size_t>(padded(bytes), 1), kUnitSize);
 }
 
+bool large_needs_scrubbing(std::size_t units) {
+  // The block that sets a new size is often a temporary, and the leak one of the next few.
+  constexpr int kFollowers = 4;
+  static constinit Relaxed<int> credit;
+  if (needs_scrubbing(kLargeClass, units, policy.classes[kLargeClass].scrub.get())) {
+    credit.set(kFollowers);
+    return true;
+  }
+  return credit.get() > 0 && credit.fetch_add(-1) > 0;
+}
+
 [[gnu::noinline]] void* allocate_large(std::size_t bytes, std::size_t alignment, bool zeroed) {
   hooks.before_first_use();
   const std::size_t units = units_for(bytes);
@@ -40,7 +51,7 @@ std::size_t units_for(std::size_t bytes) {
     return create_large_block({.units = units,
                                .density = density,
                                .alignment = std::max(alignment, kUnitSize),
-                               .zeroed = zeroed || policy.classes[kLargeClass].scrub.get()});
+                               .zeroed = zeroed || large_needs_scrubbing(units)});
   });
   if (block == 0) return exhausted();
   hooks.before_writing(Range::sized(block, units * kUnitSize));
@@ -80,7 +91,7 @@ bool resize_in_place(Address block, std::size_t bytes) {
   const Range after = Range::sized(block, units * kUnitSize);
   if (after == before) return true;
   const bool grows = after.end > before.end;
-  const bool scrub = policy.classes[kLargeClass].scrub.get();
+  const bool scrub = grows && large_needs_scrubbing((after.end - before.end) / kUnitSize);
   if (grows && !page_heap.take_exactly({before.end, after.end}, scrub)) return false;
   State was = State::kNew;
   {

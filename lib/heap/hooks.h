@@ -23,9 +23,16 @@ struct Hooks {
 // Defined by whoever links the heap, so that they are in place before any constructor runs.
 extern const Hooks hooks;
 
+// Old pointers in a recycled block keep leaks alive, and can chain them without bound. Zeroing such
+// blocks cures that, at a price. A chain needs its class to grow, and to be cut only now and then.
+enum class Scrub : std::uint8_t {
+  kNever,
+  kWhileGrowing,  // For a while after the class has reached a new size; otherwise a sample.
+  kAlways,
+};
+
 struct ClassPolicy {
-  // Recycled blocks are zeroed, so that old pointers in them cannot chain leaks together.
-  Relaxed<bool> scrub;
+  Relaxed<Scrub> scrub;
   // If not zero, allocations go to a lane chosen by their call site and this number.
   Relaxed<std::uint8_t> lane_salt;
 };

@@ -17,8 +17,16 @@ using Phase = Span::Phase;
 struct alignas(64) Pool {
   os::Mutex mutex;
   Span* unused = nullptr;
+  Relaxed<std::size_t> units;
+  Relaxed<std::size_t> greatest_units;
   // Oldest first, which gives each span time to gather free slots.
   std::array<IntrusiveList<Span>, kLanes> listed;
+
+  // It wraps, to shrink.
+  void resize_by(std::size_t more_units) {
+    units.set(units.get() + more_units);
+    greatest_units.set(std::max(greatest_units.get(), units.get()));
+  }
 };
 
 constinit std::array<Pool, kClassCount> pools;
@@ -46,6 +54,7 @@ Span* describe(BinId bin, Range memory, State state, Phase phase) {
   span->start = memory.start;
   span->units = memory.size() / kUnitSize;
   span->slot_size = size_class == kLargeClass ? memory.size() : kShapes[size_class].size;
+  pool.resize_by(span->units);
   span->bin = bin;
   span->phase = phase;
   span->in_use_when_last_seen = UINT16_MAX;
@@ -149,6 +158,7 @@ void LockedSpan::count(std::size_t bytes) {
 void LockedSpan::discard() {
   unlist();
   count(0);
+  pools[span_->size_class].resize_by(-std::size_t{span_->units});
   span_->phase = Phase::kUnused;
   span_->next = std::exchange(pools[span_->size_class].unused, span_);
   span_ = nullptr;
@@ -204,6 +214,7 @@ void LockedSpan::make_dormant() {
 
 void LockedSpan::resize(std::size_t units) {
   const Range before = span_->memory();
+  pools[span_->size_class].resize_by(units - span_->units);
   span_->units = units;
   span_->slot_size = units * kUnitSize;
   const Range after = span_->memory();
@@ -212,7 +223,17 @@ void LockedSpan::resize(std::size_t units) {
   count(span_->slot_size);
 }
 
-OwnedSpan own_span(BinId bin, Density density, bool zeroed) {
+bool needs_scrubbing(SizeClass size_class, std::size_t units, Scrub scrub) {
+  const Pool& pool = pools[size_class];
+  return scrub == Scrub::kAlways ||
+         (scrub == Scrub::kWhileGrowing && pool.units.get() + units > pool.greatest_units.get());
+}
+
+void forget_greatest_sizes() {
+  for (Pool& pool : pools) pool.greatest_units.set(0);
+}
+
+OwnedSpan own_span(BinId bin, Density density, Scrub scrub) {
   Pool& pool = pools[bin.size_class()];
   {
     const os::Held held(pool.mutex);
@@ -224,8 +245,9 @@ OwnedSpan own_span(BinId bin, Density density, bool zeroed) {
       return {.span = span};
     }
   }
-  const PageHeap::Request request{
-      .units = kShapes[bin.size_class()].units, .density = density, .zeroed = zeroed};
+  const std::size_t units = kShapes[bin.size_class()].units;
+  const bool zeroed = needs_scrubbing(bin.size_class(), units, scrub);
+  const PageHeap::Request request{.units = units, .density = density, .zeroed = zeroed};
   const Address start = create(bin, request, State::kFree, Phase::kOwned);
   if (start == 0) return {};
   return {.span = &page_map.at(start).span(), .is_zeros = zeroed};

@@ -4,6 +4,7 @@
 
 #include <optional>
 
+#include "lib/heap/hooks.h"
 #include "lib/heap/page_heap.h"
 #include "lib/heap/page_map.h"
 
@@ -59,7 +60,13 @@ struct OwnedSpan {
   Span* span = nullptr;  // Null if memory is exhausted.
   bool is_zeros = false;
 };
-OwnedSpan own_span(BinId bin, Density density, bool zeroed);
+OwnedSpan own_span(BinId bin, Density density, Scrub scrub);
+
+// Whether `units` more for the class should be zeros, under `scrub`.
+bool needs_scrubbing(SizeClass size_class, std::size_t units, Scrub scrub);
+
+// From now on, any growth of a class counts as reaching a new size.
+void forget_greatest_sizes();
 
 // Returns the block's address, or 0.
 Address create_large_block(const PageHeap::Request& request);

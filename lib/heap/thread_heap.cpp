@@ -86,6 +86,22 @@ void* allocate_from(ThreadHeap& heap, SizeClass size_class, Address site) {
 
 }  // namespace
 
+// The credit is in cache lines. All of it pays for 4 MiB, or 64 times what a new span holds.
+inline bool Bin::spend_on_scrubbing(std::size_t bytes) {
+  if (scrub_credit_ == 0) return scrub_ == Scrub::kAlways;
+  scrub_credit_ -= std::min<std::size_t>(scrub_credit_, divide_up(bytes, 64));
+  return true;
+}
+
+void* Bin::scrubbed(Address block) {
+  // One in 256, for a leak so slow that the credit is spent between two of its blocks.
+  static constinit thread_local std::uint32_t dice = 0;
+  if (spend_on_scrubbing(size_) || (dice = dice * 1664525 + 1013904223) >> 24 == 0) {
+    return std::memset(pointer_to(block), 0, size_);
+  }
+  return pointer_to(block);
+}
+
 bool Bin::open_window(std::size_t first_group) {
   for (std::size_t group = first_group; group < span_->groups(); ++group) {
     const std::uint64_t free = span_->free_slots(group);
@@ -96,7 +112,7 @@ bool Bin::open_window(std::size_t first_group) {
     window_ = free;
     window_start_ = span_->start + group * kWordBits * size_;
     window_states_ = span_->states() + group * kWordBits;
-    if (scrubs_ && !span_is_zeros_) {
+    if (!span_is_zeros_ && spend_on_scrubbing(std::popcount(free) * size_)) {
       for_each_run(free, 0, [&](Range run) {
         std::memset(pointer_to(window_start_ + run.start * size_), 0, run.size() * size_);
       });
@@ -124,7 +140,7 @@ void Bin::make_stack(SizeClass size_class) {
 bool Bin::refill(BinId id) {
   const SizeClass size_class = id.size_class();
   size_ = kShapes[size_class].size;
-  scrubs_ = policy.classes[size_class].scrub.get();
+  scrub_ = policy.classes[size_class].scrub.get();
   Density density = Density::kSparse;
   if (span_ == nullptr) {
     make_stack(size_class);
@@ -138,10 +154,11 @@ bool Bin::refill(BinId id) {
     // This thread has filled one span of the class, so it will likely fill the next.
     if (size_ <= kMaxTinySize && usage() >= kLeastUsageForHugePages) density = Density::kDense;
   }
-  const OwnedSpan owned = own_span(id, density, scrubs_);
+  const OwnedSpan owned = own_span(id, density, scrub_);
   if (owned.span == nullptr) return false;
   span_ = owned.span;
   span_is_zeros_ = owned.is_zeros;
+  if (owned.is_zeros) scrub_credit_ = UINT16_MAX;
   hooks.before_writing(span_->memory());
   return open_window(0);
 }

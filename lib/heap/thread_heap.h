@@ -5,6 +5,7 @@
 #include <array>
 #include <cstring>
 
+#include "lib/heap/hooks.h"
 #include "lib/heap/span.h"
 #include "lib/os/sanitizer.h"
 
@@ -22,7 +23,7 @@ class alignas(64) Bin {
     const Recent recent = *--top_;
     const Address block = pinned(recent.block);
     recent.state->set(State::kNew);
-    if (scrubs_) [[unlikely]]
+    if (scrub_ != Scrub::kNever) [[unlikely]]
       return scrubbed(block);
     return pointer_to(block);
   }
@@ -53,9 +54,8 @@ class alignas(64) Bin {
     SlotState* state;
   };
 
-  [[gnu::noinline]] void* scrubbed(Address block) const {
-    return std::memset(pointer_to(block), 0, size_);
-  }
+  void* scrubbed(Address block);
+  bool spend_on_scrubbing(std::size_t bytes);
   bool open_window(std::size_t first_group);
   bool worth_another_pass() const;
   void make_stack(SizeClass size_class);
@@ -67,7 +67,8 @@ class alignas(64) Bin {
   Address window_start_;
   SlotState* window_states_;
   std::uint32_t size_;
-  bool scrubs_;
+  std::uint16_t scrub_credit_;
+  Scrub scrub_;
   bool span_is_zeros_;
   Span* span_;
 };

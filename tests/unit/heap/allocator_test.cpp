@@ -164,7 +164,7 @@ TEST_CASE_FIXTURE(EmptyHeap, "scrubbing and lanes can be switched while blocks a
   Random random(2);
   for (int round = 0; round < 12; ++round) {
     for (ClassPolicy& of_class : policy.classes) {
-      of_class.scrub.set(one_in(random, 2));
+      of_class.scrub.set(static_cast<Scrub>(random.below(3)));
       of_class.lane_salt.set(random.below(3));
     }
     model.run(random.next(), 800);
@@ -184,7 +184,7 @@ TEST_CASE_FIXTURE(EmptyHeap, "threads that free each other's blocks and exit agr
 }
 
 TEST_CASE_FIXTURE(EmptyHeap, "a scrubbed class hands out nothing of a block's last owner") {
-  for (ClassPolicy& of_class : policy.classes) of_class.scrub.set(true);
+  for (ClassPolicy& of_class : policy.classes) of_class.scrub.set(Scrub::kAlways);
   for (const std::size_t bytes : {std::size_t{40}, 3 * kKiB, 100 * kKiB, 300 * kKiB}) {
     CAPTURE(bytes);
     std::vector<void*> blocks(std::min<std::size_t>(kMiB / bytes, 500));
@@ -196,6 +196,21 @@ TEST_CASE_FIXTURE(EmptyHeap, "a scrubbed class hands out nothing of a block's la
       }
       for (void* block : blocks) deallocate(block);
     }
+  }
+}
+
+TEST_CASE_FIXTURE(EmptyHeap, "a class that grows does not pass a temporary's contents to a leak") {
+  for (ClassPolicy& of_class : policy.classes) of_class.scrub.set(Scrub::kWhileGrowing);
+  forget_greatest_sizes();
+  for (const std::size_t bytes : {std::size_t{40}, 3 * kKiB, 100 * kKiB, 300 * kKiB}) {
+    CAPTURE(bytes);
+    std::vector<void*> leaks(4 * kMiB / bytes);
+    for (void*& leak : leaks) {
+      deallocate(std::memset(allocate(bytes), 0xff, bytes));
+      leak = allocate(bytes);
+      REQUIRE(is_filled_with(Range::sized(address_of(leak), bytes), 0));
+    }
+    for (void* leak : leaks) deallocate(leak);
   }
 }
 

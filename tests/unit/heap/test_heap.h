@@ -26,7 +26,7 @@ class EmptyHeap {
     policy.pad_from = SIZE_MAX;
     policy.attention.set(SIZE_MAX);
     for (ClassPolicy& of_class : policy.classes) {
-      of_class.scrub.set(false);
+      of_class.scrub.set(heap::Scrub::kNever);
       of_class.lane_salt.set(0);
     }
   }

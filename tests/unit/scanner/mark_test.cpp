@@ -89,7 +89,6 @@ TEST_CASE_FIXTURE(TestHeap, "a pointer to any part of a block keeps that block a
 
     for (std::size_t at = 0; at < blocks.size(); ++at) CHECK(survives(blocks[at]) == (at % 2 == 0));
     CHECK(tally.reached == 3 * blocks[0].size());
-    CHECK(tally.reached_by_class[size_class] == tally.reached);
     CHECK(tally.lost == 2 * blocks[0].size());
     for (const int at : {0, 2, 4}) release(blocks[at]);
   }
