@@ -143,6 +143,7 @@ void* allocate_aligned(std::size_t bytes, std::size_t alignment) {
     hooks.before_first_use();
   const SizeClass size_class = aligned_class_of(padded(bytes), alignment);
   if (size_class == kLargeClass) return allocate_large(bytes, alignment, false);
+  if (Bin& bin = (*this_thread)[BinId(size_class)]; bin.has_recent()) return bin.take_recent();
   return allocate_small(size_class, call_site());
 }
 

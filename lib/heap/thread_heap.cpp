@@ -18,6 +18,10 @@ namespace {
 // A heap smaller than this gets no huge pages: the first would add 2 MiB to a small program.
 constexpr std::size_t kLeastUsageForHugePages = 4 * kMiB;
 
+// In cache lines, for each span that brings a class to a new size. More slows a steady program
+// whose classes drift: see the benchmark replace-1m.
+constexpr std::uint16_t kScrubCredit = 8192;
+
 constinit os::Mutex idle_mutex;
 constinit ThreadHeap* idle_heaps = nullptr;
 constinit std::atomic<ThreadHeap*> all_heaps{nullptr};
@@ -86,20 +90,21 @@ void* allocate_from(ThreadHeap& heap, SizeClass size_class, Address site) {
 
 }  // namespace
 
-// The credit is in cache lines. All of it pays for 4 MiB, or 64 times what a new span holds.
 inline bool Bin::spend_on_scrubbing(std::size_t bytes) {
-  if (scrub_credit_ == 0) return scrub_ == Scrub::kAlways;
-  scrub_credit_ -= std::min<std::size_t>(scrub_credit_, divide_up(bytes, 64));
+  if (scrub_credit_ == 0) return always_scrubs_;
+  // A span of few slots must still see its first blocks through.
+  scrub_credit_ -=
+      std::min({std::size_t{scrub_credit_}, divide_up(bytes, 64), std::size_t{kScrubCredit / 64}});
   return true;
 }
 
+// Without credit a sample is still scrubbed, for a leak so slow that the credit is spent between
+// two of its blocks. The gaps are random, or they might keep step with the program.
 void* Bin::scrubbed(Address block) {
-  // One in 256, for a leak so slow that the credit is spent between two of its blocks.
   static constinit thread_local std::uint32_t dice = 0;
-  if (spend_on_scrubbing(size_) || (dice = dice * 1664525 + 1013904223) >> 24 == 0) {
-    return std::memset(pointer_to(block), 0, size_);
-  }
-  return pointer_to(block);
+  dice = dice * 1664525 + 1013904223;
+  takes_until_scrub_ = spend_on_scrubbing(size_) ? 1 : 128 + (dice >> 25);
+  return std::memset(pointer_to(block), 0, size_);
 }
 
 bool Bin::open_window(std::size_t first_group) {
@@ -130,7 +135,7 @@ bool Bin::worth_another_pass() const {
 
 void Bin::make_stack(SizeClass size_class) {
   // A deeper stack absorbs longer bursts of frees, and holds more memory back from other threads.
-  const std::size_t depth = std::clamp<std::size_t>(64 * kKiB / kShapes[size_class].size, 2, 128);
+  const std::size_t depth = std::clamp<std::size_t>(256 * kKiB / kShapes[size_class].size, 2, 128);
   if (bottom_ == nullptr) {
     top_ = bottom_ = static_cast<Recent*>(metadata.allocate(depth * sizeof(Recent)));
   }
@@ -140,7 +145,10 @@ void Bin::make_stack(SizeClass size_class) {
 bool Bin::refill(BinId id) {
   const SizeClass size_class = id.size_class();
   size_ = kShapes[size_class].size;
-  scrub_ = policy.classes[size_class].scrub.get();
+  const Scrub scrub = policy.classes[size_class].scrub.get();
+  always_scrubs_ = scrub == Scrub::kAlways;
+  if (takes_until_scrub_ == 0 || always_scrubs_)
+    takes_until_scrub_ = scrub != Scrub::kNever ? 1 : 0;
   Density density = Density::kSparse;
   if (span_ == nullptr) {
     make_stack(size_class);
@@ -154,11 +162,14 @@ bool Bin::refill(BinId id) {
     // This thread has filled one span of the class, so it will likely fill the next.
     if (size_ <= kMaxTinySize && usage() >= kLeastUsageForHugePages) density = Density::kDense;
   }
-  const OwnedSpan owned = own_span(id, density, scrub_);
+  const OwnedSpan owned = own_span(id, density, scrub);
   if (owned.span == nullptr) return false;
   span_ = owned.span;
   span_is_zeros_ = owned.is_zeros;
-  if (owned.is_zeros) scrub_credit_ = UINT16_MAX;
+  if (owned.is_zeros) {
+    scrub_credit_ = kScrubCredit;
+    takes_until_scrub_ = 1;
+  }
   hooks.before_writing(span_->memory());
   return open_window(0);
 }

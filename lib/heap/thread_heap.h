@@ -23,7 +23,7 @@ class alignas(64) Bin {
     const Recent recent = *--top_;
     const Address block = pinned(recent.block);
     recent.state->set(State::kNew);
-    if (scrub_ != Scrub::kNever) [[unlikely]]
+    if (takes_until_scrub_ != 0 && --takes_until_scrub_ == 0) [[unlikely]]
       return scrubbed(block);
     return pointer_to(block);
   }
@@ -68,8 +68,9 @@ class alignas(64) Bin {
   SlotState* window_states_;
   std::uint32_t size_;
   std::uint16_t scrub_credit_;
-  Scrub scrub_;
-  bool span_is_zeros_;
+  std::uint8_t takes_until_scrub_;  // Zero for never.
+  bool always_scrubs_ : 1;
+  bool span_is_zeros_ : 1;
   Span* span_;
 };
 static_assert(sizeof(Bin) == 64);
