@@ -1,13 +1,11 @@
 #include "scanner/collector.h"
 
-#include <optional>
 #include <utility>
 
 #include "lib/heap/hooks.h"
 #include "lib/heap/span_pool.h"
 #include "lib/heap/thread_heap.h"
 #include "lib/os/file.h"
-#include "lib/os/limits.h"
 #include "lib/os/log.h"
 #include "lib/os/thread.h"
 #include "scanner/barrier/call_trap.h"
@@ -15,18 +13,14 @@
 #include "scanner/class_tuning.h"
 #include "scanner/cycle.h"
 #include "scanner/ledger.h"
-#include "scanner/pacer.h"
 #include "scanner/parking/parker.h"
 #include "scanner/sandbox.h"
+#include "scanner/schedule.h"
 #include "scanner/world/process_files.h"
 #include "scanner/world/signal_actions.h"
-#include "scanner/world/stopped_world.h"
 
 namespace gleaner::scanner {
 namespace {
-
-// How often the idle collector gives free memory back and looks at the clock.
-constexpr Nanos kTick = kSecond;
 
 // Padding smaller blocks would cost up to half their memory. Parking loses nothing without it, but
 // buffers that hold their own end would keep each other alive.
@@ -44,155 +38,6 @@ constinit int absences = 0;
 constinit bool wanted = false;
 constinit Relaxed<bool> cannot_run;
 constinit Nanos next_start_attempt = 0;
-constinit std::atomic<bool> retiring{false};
-constinit std::atomic<bool> give_up{false};
-constinit Relaxed<bool> last_cycle_gave_up;
-
-// Between the program's threads and the collector.
-constinit os::Futex doorbell{0};
-constinit os::Futex progress{0};
-constinit std::atomic<std::uint64_t> cycles_asked{0};
-constinit std::atomic<std::uint64_t> cycles_served{0};
-constinit Relaxed<bool> in_cycle;
-constinit Relaxed<std::size_t> hold_back_level{SIZE_MAX};
-constinit Relaxed<std::size_t> headroom;
-
-struct Errand {
-  long number;
-  std::array<long, 5> arguments;
-  long result;
-};
-constinit std::atomic<Errand*> errand{nullptr};
-
-// The collector's own. They outlast a thread, and pass to a forked child.
-constinit Baseline baseline;
-constinit Nanos last_cycle_end = 0;
-constinit Nanos rest = 0;  // Before the next cycle that nobody has asked for.
-
-class Collector {
- public:
-  void run() {
-    Nanos next_tick = os::now() + kTick;
-    while (!retiring) {
-      const std::uint32_t rung = doorbell;
-      run_errand();
-      if (os::now() >= next_tick) {
-        if (!tick()) return;
-        next_tick = os::now() + kTick;
-      }
-      replan();
-      const Nanos due = next_cycle_time();
-      if (os::now() >= due) {
-        cycle();
-        continue;
-      }
-      // A cancelled cycle is tried again by the clock, not by growth.
-      heap::policy.attention.set(heap::usage() < pace_.trigger ? pace_.trigger : SIZE_MAX);
-      if (!retiring) os::wait_while(doorbell, rung, std::min(due, next_tick) - os::now());
-    }
-  }
-
- private:
-  static void run_errand() {
-    Errand* call = errand;
-    if (call == nullptr) return;
-    const auto make_call = [] {
-      const Errand& asked = *errand;
-      const auto [first, second, third, fourth, fifth] = asked.arguments;
-      return os::call(asked.number, first, second, third, fourth, fifth);
-    };
-    call->result = make_call();
-    if (call->result >= 0) call->result = os::call_on_log_relay(make_call);
-    give_up = false;
-    errand = nullptr;
-    os::advance(progress);
-  }
-
-  // Returns false if the program's last thread has gone without ending the process.
-  bool tick() {
-    heap::page_heap.release_unused();
-    // Growth is measured from the lowest point.
-    baseline.usage = std::min(baseline.usage, heap::usage());
-    baseline.live = std::min(baseline.live, baseline.usage);
-    return world::program_is_alive();
-  }
-
-  void replan() {
-    pace_ = plan_pace(*settings, baseline, memory_limit_);
-    hold_back_level.set(pace_.hold_back);
-    headroom.set(pace_.headroom);
-  }
-
-  [[nodiscard]] Nanos next_cycle_time() const {
-    if (cycles_asked != cycles_served) return 0;
-    const std::size_t usage = heap::usage();
-    if (settings->stress || usage >= pace_.trigger) return last_cycle_end + rest;
-    if (settings->period == kForever) return kForever;
-    // Growth rings no bell short of the trigger, so a short period needs a look of its own.
-    if (usage < pace_.grown) return os::now() + settings->period;
-    return last_cycle_end + std::max(settings->period, rest);
-  }
-
-  [[nodiscard]] static Mode safe_mode() {
-    static constinit bool distrusted = false;
-    if (settings->mode == Mode::kReclaim && !distrusted &&
-        heap::counters.reclaimed_then_freed.get() > 0) {
-      distrusted = true;
-      os::warn(Text() << "the program freed a block that had been reclaimed, so it hides pointers; "
-                         "parking leaks from now on");
-    }
-    return distrusted ? Mode::kPark : settings->mode;
-  }
-
-  void cycle() {
-    const std::uint64_t asked = cycles_asked;
-    const auto expect_to_remove = [&] {
-      baseline.leaking = can_remove_;
-      replan();
-      heap::policy.attention.set(pace_.hold_back);
-    };
-    const auto wake_waiters = [] { os::advance(progress); };
-    in_cycle.set(true);
-    heap::policy.attention.set(pace_.hold_back);
-    const CycleRequest request{
-        *settings, safe_mode(),      next_cycle_number(), found_leaks_, asked != cycles_served,
-        give_up,   expect_to_remove, wake_waiters};
-    const CycleTimer timer;
-    const CycleOutcome outcome = run_cycle(request);
-    in_cycle.set(false);
-    last_cycle_gave_up.set(give_up);
-    learn_from(outcome);
-    replan();
-    enter_in_ledger(request, outcome, timer, pace_.trigger);
-    if (!give_up) cycles_served = asked;
-    wake_waiters();
-  }
-
-  void learn_from(const CycleOutcome& outcome) {
-    last_cycle_end = os::now();
-    if (!outcome.cancelled.empty()) {
-      const Nanos longest = settings->stress ? 50 * kMillisecond : 10 * kSecond;
-      if (!give_up) rest = std::clamp(rest * 2, kMillisecond, longest);
-      baseline.leaking = false;
-      return;
-    }
-    // The program runs for at least as long as it was stopped, even with cycles back to back.
-    rest = settings->stress ? outcome.stop_time : 0;
-    const CycleRecord& record = outcome.record;
-    found_leaks_ = is_worth_confirming(*settings, record.leaked, record.live);
-    if (!record.survey_only) can_remove_ = outcome.can_remove;
-    baseline = {.usage = outcome.usage_at_start - std::min(outcome.usage_at_start, outcome.removed),
-                .live = record.live,
-                .roots = record.stacks + record.globals,
-                .leaking = can_remove_ && outcome.removed > pace_.headroom / 8};
-  }
-
-  std::optional<std::size_t> memory_limit_ =
-      settings->memory_limit ? settings->memory_limit : os::cgroup_memory_limit();
-  bool can_remove_ = settings->mode != Mode::kReport;
-  bool found_leaks_ = false;
-  Pace pace_;
-};
 
 void rule_out_collector(std::string_view why) {
   if (!cannot_run.exchange(true)) os::warn(Text() << "not collecting: " << why);
@@ -211,20 +56,19 @@ void run_collector() {
     os::log_through_relay();
     world::process_files.open();
     parking::open_spill_directory(*settings);
-    Collector().run();
+    follow_schedule(*settings);
     barrier::disarm_all_threads();
   } else {
     rule_out_collector("the collector may not have descriptors of its own");
   }
   os::stop_log_relay();
-  os::advance(progress);
+  os::advance(mailbox.progress);
 }
 
 // Sets the level at which a process without a collector needs attention.
 void await_growth() {
   const bool at_once = settings->stress && settings->mode != Mode::kOff;
-  heap::policy.attention.set(
-      at_once ? 0 : plan_pace(*settings, baseline, settings->memory_limit).grown);
+  heap::policy.attention.set(at_once ? 0 : usage_that_needs_collector(*settings));
 }
 
 // With no cycles, nothing else would make up for frees that went uncounted.
@@ -242,7 +86,7 @@ bool start(const os::Held&) {
   if (cannot_run.get()) return false;
   if (thread.id() != 0 || absences > 0) return true;
   if (next_start_attempt != 0 && os::now() < next_start_attempt) return false;
-  retiring = give_up = false;
+  mailbox.retiring = mailbox.give_up = false;
   os::start_log_relay();
   const long error = thread.start(run_collector);
   if (error == 0) return true;
@@ -257,28 +101,15 @@ bool start(const os::Held&) {
 
 // A program that needs the collector's attention all the time must not cancel every cycle.
 void interrupt_cycle() {
-  give_up = !last_cycle_gave_up.get();
-  os::advance(doorbell);
+  mailbox.give_up = !mailbox.last_cycle_gave_up.get();
+  os::advance(mailbox.doorbell);
 }
 
 void retire(const os::Held&) {
   if (thread.id() == 0) return;
-  retiring = true;
+  mailbox.retiring = true;
   interrupt_cycle();
   thread.join();
-}
-
-void hold_back(std::size_t bytes) {
-  const Pace pace{.hold_back = hold_back_level.get(), .headroom = headroom.get()};
-  const Nanos length = time_to_hold_back(pace, heap::usage(), bytes);
-  if (length == 0) return;
-  const Nanos start = os::now();
-  for (Nanos left = length; left > 0; left = start + length - os::now()) {
-    const std::uint32_t seen = progress;
-    if (!in_cycle.get() || heap::usage() < hold_back_level.get()) break;
-    os::wait_while(progress, seen, left);
-  }
-  count_time_held_back(os::now() - start);
 }
 
 }  // namespace
@@ -286,7 +117,6 @@ void hold_back(std::size_t bytes) {
 void configure(const Config& config) {
   settings = &config;
   own_process = os::process_id();
-  last_cycle_end = os::now();
   open_ledger();
   // These modes act or report on the mark alone, so it must be as exact as can be from the start.
   if (config.mode == Mode::kReclaim || config.mode == Mode::kReport) {
@@ -299,11 +129,12 @@ void configure(const Config& config) {
 
 void heap_grew(std::size_t bytes) {
   if (settings->mode == Mode::kOff || cannot_run.get()) return recount_heap();
-  if (in_cycle.get()) return hold_back(bytes);
+  if (mailbox.in_cycle.get()) return hold_back(bytes);
   if (thread.id() != 0) {
-    // The collector sets the next level when it wakes.
-    heap::policy.attention.set(SIZE_MAX);
-    return os::advance(doorbell);
+    // The collector sets the next level when it wakes, which on a busy machine may be late.
+    heap::policy.attention.set(mailbox.hold_back_level.get());
+    os::advance(mailbox.doorbell);
+    return hold_back(bytes);
   }
   // A signal handler may have interrupted this very thread while it held the lock.
   if (!control.is_held_by_this_thread()) start_collector();
@@ -321,12 +152,12 @@ void open_collector_files() {
 void collect() {
   if (settings->mode == Mode::kOff || is_vfork_child()) return;
   heap::flush_this_thread();
-  const std::uint64_t ticket = ++cycles_asked;
-  os::advance(doorbell);
+  const std::uint64_t ticket = ++mailbox.cycles_asked;
+  os::advance(mailbox.doorbell);
   for (;;) {
-    const std::uint32_t seen = progress;
-    if (cycles_served >= ticket || !start(os::Held(control))) return;
-    os::wait_while(progress, seen, kTick);
+    const std::uint32_t seen = mailbox.progress;
+    if (mailbox.cycles_served >= ticket || !start(os::Held(control))) return;
+    os::wait_while(mailbox.progress, seen, kTick);
   }
 }
 
@@ -336,12 +167,13 @@ void repeat_on_collector(long number, const std::array<long, 5>& arguments) {
   if (thread.id() == 0) return;
   Errand call{number, arguments, -ESRCH};
   interrupt_cycle();
-  errand = &call;
-  os::advance(doorbell);
-  for (std::uint32_t seen = progress; errand != nullptr && thread.id() != 0; seen = progress) {
-    os::wait_while(progress, seen, kTick);
+  mailbox.errand = &call;
+  os::advance(mailbox.doorbell);
+  for (std::uint32_t seen = mailbox.progress; mailbox.errand != nullptr && thread.id() != 0;
+       seen = mailbox.progress) {
+    os::wait_while(mailbox.progress, seen, kTick);
   }
-  errand = nullptr;
+  mailbox.errand = nullptr;
   if (call.result < 0) {
     retire(held);
     start(held);
@@ -388,13 +220,14 @@ void collector_after_fork() {
   barrier::protection_after_fork();
   world::signal_actions_after_fork();
   own_process = os::process_id();
-  errand = nullptr;
+  mailbox.errand = nullptr;
   absences = 0;
   wanted = false;
   next_start_attempt = 0;
-  in_cycle.set(false);
-  cycles_served = cycles_asked.load();
-  await_growth();
+  mailbox.in_cycle.set(false);
+  mailbox.cycles_served = mailbox.cycles_asked.load();
+  // Most children soon exec or exit. Only growth of their own earns them a thread.
+  heap::policy.attention.set(heap::usage() + settings->min_growth);
   if (settings->stress) start_collector();
 }
 

@@ -1,4 +1,4 @@
-// The collector's thread: when it starts, when it runs a cycle, and when it steps aside.
+// The collector's thread: when it starts, and when it steps aside. schedule.h says what it does.
 // Any thread may call these.
 #pragma once
 

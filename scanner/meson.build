@@ -24,6 +24,7 @@ core_sources += files(
   'roots/memory_map.cpp',
   'roots/roots.cpp',
   'sandbox.cpp',
+  'schedule.cpp',
   'sweeper.cpp',
   'verifier.cpp',
   'world/fault_guard.cpp',

@@ -1,0 +1,179 @@
+#include "scanner/schedule.h"
+
+#include <optional>
+
+#include "lib/heap/span_pool.h"
+#include "lib/os/limits.h"
+#include "lib/os/log.h"
+#include "scanner/cycle.h"
+#include "scanner/ledger.h"
+#include "scanner/pacer.h"
+#include "scanner/world/stopped_world.h"
+
+namespace gleaner::scanner {
+namespace {
+
+// These outlast a thread, and pass to a forked child.
+constinit Baseline baseline;
+constinit Nanos last_cycle_end = 0;
+constinit Nanos rest = 0;  // Before the next cycle that nobody has asked for.
+
+class Schedule {
+ public:
+  explicit Schedule(const Config& config) : config_(config) {}
+
+  void run() {
+    Nanos next_tick = os::now() + kTick;
+    while (!mailbox.retiring) {
+      const std::uint32_t rung = mailbox.doorbell;
+      run_errand();
+      if (os::now() >= next_tick) {
+        if (!tick()) return;
+        next_tick = os::now() + kTick;
+      }
+      replan();
+      const std::size_t usage = heap::usage();
+      const Nanos due = next_cycle_time(usage);
+      if (os::now() >= due) {
+        cycle();
+        continue;
+      }
+      // A cancelled cycle is tried again by the clock, not by growth.
+      heap::policy.attention.set(usage < pace_.trigger ? pace_.trigger : SIZE_MAX);
+      if (!mailbox.retiring)
+        os::wait_while(mailbox.doorbell, rung, std::min(due, next_tick) - os::now());
+    }
+  }
+
+ private:
+  static void run_errand() {
+    Errand* call = mailbox.errand;
+    if (call == nullptr) return;
+    const auto make_call = [] {
+      const Errand& asked = *mailbox.errand;
+      const auto [first, second, third, fourth, fifth] = asked.arguments;
+      return os::call(asked.number, first, second, third, fourth, fifth);
+    };
+    call->result = make_call();
+    if (call->result >= 0) call->result = os::call_on_log_relay(make_call);
+    mailbox.give_up = false;
+    mailbox.errand = nullptr;
+    os::advance(mailbox.progress);
+  }
+
+  // Returns false if the program's last thread has gone without ending the process.
+  bool tick() {
+    heap::page_heap.release_unused();
+    // Growth is measured from the lowest point.
+    baseline.usage = std::min(baseline.usage, heap::usage());
+    baseline.live = std::min(baseline.live, baseline.usage);
+    return world::program_is_alive();
+  }
+
+  void replan() {
+    pace_ = plan_pace(config_, baseline, memory_limit_);
+    mailbox.hold_back_level.set(pace_.hold_back);
+    mailbox.headroom.set(pace_.headroom);
+  }
+
+  [[nodiscard]] Nanos next_cycle_time(std::size_t usage) const {
+    if (mailbox.cycles_asked != mailbox.cycles_served) return 0;
+    if (config_.stress || usage >= pace_.trigger) return last_cycle_end + rest;
+    if (config_.period == kForever) return kForever;
+    // Growth rings no bell short of the trigger, so a short period needs a look of its own.
+    if (usage < pace_.grown) return os::now() + config_.period;
+    return last_cycle_end + std::max(config_.period, rest);
+  }
+
+  [[nodiscard]] Mode safe_mode() const {
+    static constinit bool distrusted = false;
+    if (config_.mode == Mode::kReclaim && !distrusted &&
+        heap::counters.reclaimed_then_freed.get() > 0) {
+      distrusted = true;
+      os::warn(Text() << "the program freed a block that had been reclaimed, so it hides pointers; "
+                         "parking leaks from now on");
+    }
+    return distrusted ? Mode::kPark : config_.mode;
+  }
+
+  void cycle() {
+    const std::uint64_t asked = mailbox.cycles_asked;
+    const auto expect_to_remove = [&] {
+      baseline.leaking = can_remove_;
+      replan();
+      heap::policy.attention.set(pace_.hold_back);
+    };
+    const auto wake_waiters = [] { os::advance(mailbox.progress); };
+    mailbox.in_cycle.set(true);
+    heap::policy.attention.set(pace_.hold_back);
+    const CycleRequest request{config_,
+                               safe_mode(),
+                               next_cycle_number(),
+                               found_leaks_,
+                               asked != mailbox.cycles_served,
+                               mailbox.give_up,
+                               expect_to_remove,
+                               wake_waiters};
+    const CycleTimer timer;
+    const CycleOutcome outcome = run_cycle(request);
+    mailbox.in_cycle.set(false);
+    mailbox.last_cycle_gave_up.set(mailbox.give_up);
+    learn_from(outcome);
+    replan();
+    enter_in_ledger(request, outcome, timer, pace_.trigger);
+    if (!mailbox.give_up) mailbox.cycles_served = asked;
+    wake_waiters();
+  }
+
+  void learn_from(const CycleOutcome& outcome) {
+    last_cycle_end = os::now();
+    if (!outcome.cancelled.empty()) {
+      const Nanos longest = config_.stress ? 50 * kMillisecond : 10 * kSecond;
+      if (!mailbox.give_up) rest = std::clamp(rest * 2, kMillisecond, longest);
+      baseline.leaking = false;
+      return;
+    }
+    // The program runs for at least as long as it was stopped, even with cycles back to back.
+    rest = config_.stress ? outcome.stop_time : 0;
+    const CycleRecord& record = outcome.record;
+    found_leaks_ = is_worth_confirming(config_, record.leaked, record.live);
+    if (!record.survey_only) can_remove_ = outcome.can_remove;
+    baseline = {.usage = outcome.usage_at_start - std::min(outcome.usage_at_start, outcome.removed),
+                .live = record.live,
+                .roots = record.stacks + record.globals,
+                .leaking = can_remove_ && outcome.removed > pace_.headroom / 8};
+  }
+
+  const Config& config_;
+  std::optional<std::size_t> memory_limit_ =
+      config_.memory_limit ? config_.memory_limit : os::cgroup_memory_limit();
+  bool can_remove_ = config_.mode != Mode::kReport;
+  bool found_leaks_ = false;
+  Pace pace_;
+};
+
+}  // namespace
+
+void follow_schedule(const Config& config) {
+  if (last_cycle_end == 0) last_cycle_end = os::now();
+  Schedule(config).run();
+}
+
+std::size_t usage_that_needs_collector(const Config& config) {
+  return plan_pace(config, baseline, config.memory_limit).grown;
+}
+
+void hold_back(std::size_t bytes) {
+  const Pace pace{.hold_back = mailbox.hold_back_level.get(), .headroom = mailbox.headroom.get()};
+  const Nanos length = time_to_hold_back(pace, heap::usage(), bytes);
+  if (length == 0) return;
+  const Nanos start = os::now();
+  for (Nanos left = length; left > 0; left = start + length - os::now()) {
+    const std::uint32_t seen = mailbox.progress;
+    if (heap::usage() < mailbox.hold_back_level.get()) break;
+    os::wait_while(mailbox.progress, seen, left);
+  }
+  count_time_held_back(os::now() - start);
+}
+
+}  // namespace gleaner::scanner
