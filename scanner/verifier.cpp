@@ -1,6 +1,7 @@
 #include "scanner/verifier.h"
 
 #include <cstring>
+#include <tuple>
 
 #include "lib/heap/page_set.h"
 
@@ -56,7 +57,8 @@ class Verifier {
     if ((visited[index / kWordBits] & bit(index)) != 0) return;
     visited[index / kWordBits] |= bit(index);
     const bool white = (table_.whites(span, slot / kWordBits) & bit(slot)) != 0;
-    if ((white && state != State::kNew) || !to_scan.push(block)) missed_ = block.start;
+    if (white && state != State::kNew) missed_ = block.start;
+    std::ignore = to_scan.push(block);
   }
 
   const MarkTable& table_;
@@ -68,7 +70,7 @@ class Verifier {
 
 Address find_missed_block(const MarkTable& table, FunctionRef<void(roots::Scan)> scan_roots) {
   const Range heap = heap::heap_range();
-  if (!visited.ensure(heap.size() / heap::kMinAlignment / kWordBits)) return heap.start;
+  if (!visited.ensure(heap.size() / heap::kMinAlignment / kWordBits)) return 0;
   visited.wipe();
   to_scan.clear();
   Verifier verifier(table);

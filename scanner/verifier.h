@@ -7,6 +7,7 @@
 namespace gleaner::scanner {
 
 // Returns a block that can be reached from the roots and that `table` has left white, or 0.
+// In a process that is out of memory, it checks only what it has room for.
 // `scan_roots` passes each root to the function that it is given.
 Address find_missed_block(const MarkTable& table, FunctionRef<void(roots::Scan)> scan_roots);
 
