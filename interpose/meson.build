@@ -8,6 +8,7 @@ interpose_sources = files(
   'new_delete.cpp',
   'process.cpp',
   'process_calls.cpp',
+  'signal_stack.cpp',
   'signals.cpp',
   'startup.cpp',
   'stdio.cpp',

@@ -5,6 +5,7 @@
 #include <sys/prctl.h>
 
 #include "interpose/async_io.h"
+#include "interpose/signal_stack.h"
 #include "interpose/startup.h"
 #include "lib/heap/fork.h"
 #include "lib/heap/page_heap.h"
@@ -105,6 +106,7 @@ long change_process(long number, const Arguments& arguments, Call call) {
       if ((arguments[3] & MAP_FIXED) != 0) make_custom(memory);
       return follow_queues(number, arguments, call);
     case SYS_munmap:
+      give_up_signal_stack_in(memory);
       make_custom(memory);
       return follow_queues(number, arguments, call);
     case SYS_mlock: case SYS_mlock2:

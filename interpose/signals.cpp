@@ -6,10 +6,10 @@
 #include <cstring>
 
 #include "interpose/export.h"
+#include "interpose/signal_stack.h"
 #include "scanner/collector.h"
 #include "scanner/roots/roots.h"
 #include "scanner/world/signal_actions.h"
-#include "scanner/world/trap_state.h"
 
 using namespace gleaner;
 
@@ -126,9 +126,8 @@ GLEANER_EXPORT int pthread_cancel(pthread_t thread) {
 }
 
 GLEANER_EXPORT int sigaltstack(const stack_t* next, stack_t* before) noexcept {
-  const int result = GLEANER_NEXT(sigaltstack)(next, before);
-  if (result == 0) world::hide_lent_stack(before);
-  return result;
+  return static_cast<int>(interpose::change_signal_stack(
+      next, before, [&] { return long{GLEANER_NEXT(sigaltstack)(next, before)}; }));
 }
 
 GLEANER_EXPORT int pthread_attr_setstack(pthread_attr_t* attributes, void* stack,

@@ -9,6 +9,7 @@
 
 #include "include/gleaner.h"
 #include "interpose/export.h"
+#include "interpose/signal_stack.h"
 #include "lib/heap/allocator.h"
 #include "lib/heap/fork.h"
 #include "lib/os/elf_image.h"
@@ -36,6 +37,7 @@ constinit const heap::Hooks heap::hooks{
     .before_first_use = interpose::ensure_started,
     .grew = scanner::heap_grew,
     .before_writing = barrier::unprotect_early,
+    .let_go_of_pins = interpose::give_up_signal_stack_in,
     .made_new = [](Range block) { barrier::unscanned.add(block); },
 };
 

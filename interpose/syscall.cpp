@@ -8,11 +8,11 @@
 #include "interpose/async_io.h"
 #include "interpose/export.h"
 #include "interpose/process_calls.h"
+#include "interpose/signal_stack.h"
 #include "interpose/transfer.h"
 #include "interpose/waiting.h"
 #include "lib/os/careful_read.h"
 #include "scanner/world/signal_actions.h"
-#include "scanner/world/trap_state.h"
 
 namespace gleaner::interpose {
 namespace {
@@ -63,7 +63,7 @@ class RawCall {
         return integer(0) == SIG_BLOCK || integer(0) == SIG_SETMASK
                    ? with_stoppable(1, [&] { return make(); }) : make();
       case SYS_rt_sigaction: return swap_action();
-      case SYS_sigaltstack:  return then([&] { world::hide_lent_stack(pointer<stack_t>(1)); });
+      case SYS_sigaltstack:  return change_signal_stack(pointer<stack_t>(0), pointer<stack_t>(1), [&] { return make(); });
       case SYS_epoll_ctl:    return then([&] { roots::note_epoll_change(integer(0), integer(1), integer(2), pointer<epoll_event>(3)); });
       default:               return change_process(number_, arguments_, [&] { return make(); });
     }

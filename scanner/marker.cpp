@@ -157,8 +157,8 @@ void Marker::rescan_span(const heap::Span& span, Range part) {
                                         : span.slots_that_are(group, State::kOld) |
                                               span.slots_that_are(group, State::kLeaked);
     // A slot never turns old during a cycle, so reading the new ones last misses none.
-    const std::uint64_t black =
-        (old & ~table_.whites(span, group)) | span.slots_that_are(group, State::kNew);
+    const std::uint64_t black = (old & ~table_.whites(span, group)) |
+                                span.slots_between(group, State::kPinned, State::kNew);
     for_each_run(black & mask, group * kWordBits, joiner);
   });
 }

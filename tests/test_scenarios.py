@@ -71,6 +71,7 @@ ALL = [
     Scenario("own_sigbus_handler"),
     Scenario("own_sigsys_handler"),
     Scenario("stack_overflow_reaches_the_handler"),
+    Scenario("signal_stack_released_while_registered"),
     Scenario("resetting_all_handlers_is_harmless"),
     Scenario("a_real_crash_still_kills"),
     # threads.cpp

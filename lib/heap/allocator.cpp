@@ -111,6 +111,12 @@ bool resize_in_place(Address block, std::size_t bytes) {
   return true;
 }
 
+void free_pinned(void* pointer) {
+  const Address block = address_of(pointer);
+  hooks.let_go_of_pins(block_around(block));
+  if (state_at(page_map.at(block).span(), block)->get() != State::kPinned) deallocate(pointer);
+}
+
 // Another allocator's block has a size that we cannot know, so as much is copied as can be read.
 void* adopt(void* pointer, std::size_t bytes) {
   if (heap_range().contains(address_of(pointer))) {
@@ -156,7 +162,7 @@ void free_slowly(void* pointer) {
   if (LockedSpan span(block, LockedSpan::Dormant::kRevive); span) {
     if (SlotState* state = state_at(*span, block); state != nullptr) {
       found = state->get();
-      if (is_allocated(found)) {
+      if (is_allocated(found) && found != State::kPinned) {
         sanitizer::release(&*span);
         state->set(State::kFree);
         span.refile();
@@ -166,6 +172,7 @@ void free_slowly(void* pointer) {
     found =
         reclaimed_pages.contains(block) ? State::kReclaimed : State::kFree;  // Its span has gone.
   }
+  if (found == State::kPinned) return free_pinned(pointer);
   if (is_allocated(found)) {
     if (!is_live(found)) counters.returned_blocks.add(1);
     return page_heap.release_excess();
@@ -184,6 +191,20 @@ std::size_t usable_size(const void* pointer) {
   const LockedSpan span(block, LockedSpan::Dormant::kRevive);
   const SlotState* state = span ? state_at(*span, block) : nullptr;
   return state != nullptr && is_allocated(state->get()) ? policy.usable(span->slot_size) : 0;
+}
+
+void set_pinned(Address inside, bool pinned) {
+  Range block;
+  if (const LockedSpan span(inside); span) {
+    const Range slots = span->slots_in(Range::sized(inside, 1));
+    block = span->slot_memory(slots);
+    if (pinned) span->change(slots, State::kOld, State::kPinned);
+    span->change(slots, pinned ? State::kNew : State::kPinned,
+                 pinned ? State::kPinned : State::kNew);
+  }
+  if (!pinned || block.empty()) return;
+  hooks.made_new(block);
+  deallocate(allocate(1));  // Only a thread that has a heap is seen to exit.
 }
 
 std::size_t size_granted(std::size_t bytes, std::size_t alignment) {

@@ -79,6 +79,9 @@ void* reallocate(void* pointer, std::size_t bytes);
 // Zero for anything but the start of an allocated block.
 std::size_t usable_size(const void* pointer);
 
+// For the live block around `inside`, if there is one.
+void set_pinned(Address inside, bool pinned);
+
 // What usable_size() would be for such a request.
 std::size_t size_granted(std::size_t bytes, std::size_t alignment);
 

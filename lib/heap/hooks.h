@@ -16,6 +16,9 @@ struct Hooks {
   void (*grew)(std::size_t bytes) = [](std::size_t) {};
   // Before memory is handed out to be filled.
   void (*before_writing)(Range memory) = [](Range) {};
+  // Before a pinned block in `memory` is freed, and with all of the heap as a thread exits. A block
+  // that this leaves pinned is not freed, and in time is found as a leak.
+  void (*let_go_of_pins)(Range memory) = [](Range) {};
   // After a block has become new with its contents in place.
   void (*made_new)(Range block) = [](Range) {};
 };

@@ -19,6 +19,7 @@ enum class State : std::uint8_t {
   kAbsent,      // Past the last slot.
   kLeaked,      // Found unreachable, and still in memory.
   kParked,      // Found unreachable, and at least partly on disk. The collector never reads it.
+  kPinned,      // In use by the kernel, so `free` must ask first. Always black.
   kNew = 0x80,  // Allocated since the last cycle began: black.
   kOld,         // Allocated before that.
 };

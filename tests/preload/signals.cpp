@@ -238,3 +238,20 @@ WORKLOAD(dump_core) {
   leak_and_collect();
   crash_here(inaccessible_page());
 }
+
+// As SWI-Prolog does when a thread ends. Without signals, nothing comes of it.
+SCENARIO(signal_stack_released_while_registered) {
+  const std::size_t size = 64 * kKiB;
+  const auto use_as_signal_stack = [&](void* memory) {
+    const stack_t stack{.ss_sp = memory, .ss_flags = 0, .ss_size = size};
+    CHECK(sigaltstack(&stack, nullptr) == 0);
+    return memory;
+  };
+  leak_and_collect();
+  free(use_as_signal_stack(malloc(size)));
+  char* successor = filled_block(size, 7);
+  leak_and_collect();
+  CHECK(intact(successor, size, 7));
+  CHECK(munmap(use_as_signal_stack(map_pages(size)), size) == 0);
+  leak_and_collect();
+}
