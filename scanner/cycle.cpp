@@ -59,16 +59,24 @@ class Cycle {
 
   bool is_worth_going_on() {
     if (request_.config.stress) return true;
-    if (!has_many_candidates() || !marking_.survey_new_blocks() || !has_many_candidates())
-      return false;
+    // A table that moves as it is surveyed hides all that it holds, but hardly several times
+    // running.
+    constexpr int kSecondLooks = 4;
+    for (int looks = 0; looks < kSecondLooks; ++looks) {
+      if (!has_many_candidates() || !marking_.survey_new_blocks()) return false;
+    }
+    if (!has_many_candidates()) return false;
     request_.on_leak_found();
     return true;
   }
 
   bool has_many_candidates() {
+    // Such a block often starts the cycle, and the survey cannot see registers.
+    const std::size_t moving = heap::counters.moving_bytes.get();
     const Tally candidates = sweep(table, Disposal::kCountOnly);
     record_.live = candidates.reached;
-    return is_worth_confirming(request_.config, candidates.lost, candidates.reached);
+    const std::size_t lost = candidates.lost - std::min(candidates.lost, moving);
+    return is_worth_confirming(request_.config, lost, candidates.reached);
   }
 
   void dispose() {

@@ -214,7 +214,7 @@ std::size_t size_granted(std::size_t bytes, std::size_t alignment) {
   return units_for(bytes) > kMaxUnits ? 0 : policy.usable(units_for(bytes) * kUnitSize);
 }
 
-void* reallocate(void* pointer, std::size_t bytes) {
+[[gnu::always_inline]] static inline void* resize_or_move(void* pointer, std::size_t bytes) {
   const LiveBlock live = find_live_block(address_of(pointer));
   const std::size_t usable = live.state != nullptr
                                  ? policy.usable(kShapes[live.entry.bin().size_class()].size)
@@ -232,6 +232,14 @@ void* reallocate(void* pointer, std::size_t bytes) {
   if (block == nullptr) return bytes <= usable ? pointer : nullptr;
   std::memcpy(block, pointer, std::min(bytes, usable));
   live.state != nullptr ? release(address_of(pointer), live) : free_slowly(pointer);
+  return block;
+}
+
+void* reallocate(void* pointer, std::size_t bytes) {
+  const bool large = bytes > kMaxSmallSize;
+  if (large) counters.moving_bytes.add(bytes);
+  void* block = resize_or_move(pointer, bytes);
+  if (large) counters.moving_bytes.add(-bytes);
   return block;
 }
 

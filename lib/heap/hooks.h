@@ -61,6 +61,8 @@ inline constinit Policy policy;
 struct Counters {
   Relaxed<std::uint64_t> returned_blocks;  // Taken for leaks, then seen in use.
   Relaxed<std::uint64_t> invalid_frees;
+  // Asked for by calls of realloc in progress. Only registers point to those blocks yet.
+  Relaxed<std::size_t> moving_bytes;
   Relaxed<std::uint64_t> reclaimed_then_freed;
 };
 inline constinit Counters counters;
