@@ -20,5 +20,6 @@ core_sources += files(
   'os/thread.cpp',
   'os/x86_64/context.cpp',
   'os/x86_64/pointer_filter.cpp',
-  'report/trace.cpp',
 )
+subdir('report')
+subdir('sampling')

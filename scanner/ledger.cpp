@@ -24,7 +24,7 @@ constinit std::uint64_t cancelled_in_a_row = 0;
 // A cycle now and then is cancelled in a healthy program, and a healthy run is silent.
 bool is_worth_a_warning(const Config& config) {
   constexpr std::uint64_t kPersistent = 16;
-  return config.trace || cancelled_in_a_row == kPersistent;
+  return config.trace != TraceFormat::kOff || cancelled_in_a_row == kPersistent;
 }
 
 }  // namespace
@@ -54,7 +54,7 @@ void enter_in_ledger(const CycleRequest& request, const CycleOutcome& outcome,
   cancelled_in_a_row = 0;
 
   record.held_back = held_back.exchange(0);
-  if (request.config.trace) {
+  if (request.config.trace != TraceFormat::kOff) {
     record.number = request.number;
     record.forced = request.forced;
     record.started = timer.clock - program_start;

@@ -32,3 +32,4 @@ core_sources += files(
   'world/stopped_world.cpp',
   'world/trap_state.cpp',
 )
+subdir('leaks')

@@ -1,2 +1,3 @@
 subdir('unit')
 subdir('preload')
+subdir('leak_sites')

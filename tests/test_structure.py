@@ -5,8 +5,8 @@ import re
 from harness import BUILD, LIBRARY, ROOT, TESTS, run
 
 # Each includes only itself and those before it.
-LAYERS = ["include", "lib/base", "lib/os", "lib/config", "lib/heap", "lib/report", "scanner",
-          "interpose"]
+LAYERS = ["include", "lib/base", "lib/os", "lib/config", "lib/heap", "lib/sampling", "lib/report",
+          "scanner", "interpose"]
 
 
 def symbols(which):

@@ -12,6 +12,8 @@ namespace gleaner {
 enum class Mode : std::uint8_t { kPark, kReclaim, kReport, kOff };
 enum class BarrierKind : std::uint8_t { kAuto, kMprotect, kUffd, kNone };
 
+enum class TraceFormat : std::uint8_t { kOff, kText, kJson };
+
 // The defaults are in the option table.
 struct Config {
   Mode mode{};
@@ -23,8 +25,13 @@ struct Config {
   Nanos pause{};
   Text spill_dir;
   std::optional<std::uint64_t> spill_limit;  // Bytes. Empty: half the free space.
-  bool trace{};
-  Text log;  // Empty: standard error. `%p` is still in it.
+  TraceFormat trace{};
+  Text log;     // Empty: standard error. `%p` is still in it.
+  Text report;  // Empty: none. `%p` is still in it.
+  // Mean bytes allocated between sampled stacks. 1 samples every block, and empty none.
+  std::optional<std::uint64_t> sample;
+  bool quarantine{};
+  bool abort_on_bad_free{};
   bool stress{};
   bool verify{};
   bool poison{};

@@ -68,6 +68,34 @@ std::optional<Text> read_log(std::string_view text) {
   return is_one_of(text, {"stderr", "-"}) ? Text{} : read_path(text);
 }
 
+std::optional<Text> read_report(std::string_view text) {
+  return text == "0" || is_off(text) ? Text{} : read_path(text);
+}
+
+std::optional<TraceFormat> read_trace(std::string_view text) {
+  if (is_one_of(text, {"json", "jsonl"})) return TraceFormat::kJson;
+  const std::optional<bool> on = is_one_of(text, {"text"}) ? true : parse_switch(text);
+  if (!on) return std::nullopt;
+  return *on ? TraceFormat::kText : TraceFormat::kOff;
+}
+
+std::optional<Limit> read_sample(std::string_view text) {
+  if (is_off(text)) return Limit{};
+  if (is_one_of(text, {"all", "every"})) return Limit{1};
+  if (const Limit bytes = parse_size(text); bytes >= 1 && bytes <= kGiB) return bytes;
+  return std::nullopt;
+}
+
+std::optional<bool> read_free(std::string_view text) {
+  if (!is_one_of(text, {"now", "quarantine"})) return std::nullopt;
+  return is_one_of(text, {"quarantine"});
+}
+
+std::optional<bool> read_bad_free(std::string_view text) {
+  if (!is_one_of(text, {"log", "abort"})) return std::nullopt;
+  return is_one_of(text, {"abort"});
+}
+
 template <auto Field, auto Read>
 bool store(Config& config, std::string_view text) {
   const auto value = Read(text);
@@ -83,6 +111,11 @@ constexpr std::array kOptions{
     Option{"MODE", "park", store<&Config::mode, read_mode>, "park, reclaim, report or off",
            "What happens to leaks: `park` moves them to disk, losslessly; `reclaim` reuses their "
            "memory; `report` finds them and leaves them alone; `off` is the allocator only."},
+    Option{"FREE", "now", store<&Config::quarantine, read_free>, "now or quarantine",
+           "When a freed block may be reused. `quarantine` waits until no pointer to it remains."},
+    Option{"BAD_FREE", "log", store<&Config::abort_on_bad_free, read_bad_free>, "log or abort",
+           "What follows a double free, or a free of something that is no block. With `log` the "
+           "call does nothing else."},
     Option{"BARRIER", "auto", store<&Config::barrier, read_barrier>, "auto, mprotect, uffd or none",
            "How writes are tracked during a cycle. `auto` takes the cheapest way that works."},
     Option{"PERCENT", "100", store<&Config::percent, read_percent>,
@@ -105,13 +138,19 @@ constexpr std::array kOptions{
            "a size such as 512M or 20G, or auto",
            "Disk that parking may use; past it, leaks stay in memory. `auto` is half the free "
            "space."},
-    Option{"TRACE", "0", store<&Config::trace, parse_switch>, kSwitch,
-           "Writes a line for each cycle, in the format of Go's `gctrace`.",
-           [](std::string_view text) -> std::string_view {
-             return is_one_of(text, {"json"}) ? "JSON trace" : "";
-           }},
+    Option{"TRACE", "0", store<&Config::trace, read_trace>,
+           "1 or 0 (on or off, yes or no), or json",
+           "Logs each cycle: `1` as a line in the format of Go's `gctrace`, `json` as JSON Lines."},
     Option{"LOG", "stderr", store<&Config::log, read_log>, "a path of up to 900 bytes, or stderr",
            "The file that the trace and warnings are appended to. `%p` is the process id."},
+    Option{"REPORT", "off", store<&Config::report, read_report>,
+           "a path of up to 900 bytes, or off",
+           "The file for the report of leaking call stacks, replaced after each cycle and at exit. "
+           "`%p` is the process id."},
+    Option{"SAMPLE", "512K", store<&Config::sample, read_sample>,
+           "a size from 1 to 1G such as 64K, all or off",
+           "The mean allocation between two call stacks that are sampled for the report. `all` "
+           "takes every stack, for tests and short runs."},
     Option{"STRESS", "0", store<&Config::stress, parse_switch>, kSwitch,
            "For tests: runs full cycles back to back from start-up, ignoring every threshold."},
     Option{"VERIFY", "0", store<&Config::verify, parse_switch>, kSwitch,
@@ -119,15 +158,6 @@ constexpr std::array kOptions{
            "difference."},
     Option{"POISON", "0", store<&Config::poison, parse_switch>, kSwitch,
            "For tests: overwrites reclaimed blocks."},
-    Option{"FREE", "now", [](Config&, std::string_view text) { return is_one_of(text, {"now"}); },
-           "now", "When a freed block may be reused. This version has no `quarantine`.",
-           [](std::string_view text) -> std::string_view {
-             return is_one_of(text, {"quarantine"}) ? "quarantine" : "";
-           }},
-    Option{"REPORT", "off",
-           [](Config&, std::string_view text) { return text == "0" || is_off(text); }, "off",
-           "The file for a report of leaking call stacks. This version writes none.",
-           [](std::string_view) -> std::string_view { return "leak report"; }},
 };
 
 // In place of substr and starts_with, which refer to libstdc++'s code for throwing.
@@ -144,13 +174,8 @@ void append_excerpt(Text& line, std::string_view text) {
 Text bad_value(const Option& option, std::string_view value) {
   Text line;
   append_excerpt(line << kOptionPrefix << option.name << "=\"", value);
-  line << "\" is ignored: ";
-  if (option.missing_feature != nullptr && !option.missing_feature(value).empty()) {
-    line << "this version has no " << option.missing_feature(value);
-  } else {
-    line << "it takes " << option.accepted;
-  }
-  return line << "; using " << option.default_value;
+  return line << "\" is ignored: it takes " << option.accepted << "; using "
+              << option.default_value;
 }
 
 Text unknown_name(std::string_view variable, const Option& nearest) {

@@ -21,8 +21,6 @@ struct Option {
   bool (*store)(Config& config, std::string_view value);
   std::string_view accepted;  // Completes "it takes ...".
   std::string_view help;
-  // The feature that a refused value asks for, if it is one that this version does not have.
-  std::string_view (*missing_feature)(std::string_view value) = nullptr;
 };
 
 std::span<const Option> options();

@@ -7,10 +7,11 @@ unit_sources = files(
   'heap/parts_test.cpp',
   'main.cpp',
   'os/os_test.cpp',
-  'report/trace_test.cpp',
   'scanner/decisions_test.cpp',
   'scanner/mark_test.cpp',
 )
+subdir('report')
+subdir('sampling')
 
 executable('unit-tests', unit_sources,
   dependencies: [core_dep, dependency('doctest'), dependency('threads')])

@@ -44,7 +44,8 @@ TEST_CASE("with no environment at all, every option has its default") {
   CHECK(std::string(config.spill_dir.view()) == "/var/tmp");
   CHECK_FALSE(config.spill_limit.has_value());
   CHECK(config.log.empty());
-  CHECK_FALSE((config.trace || config.stress || config.verify || config.poison));
+  CHECK_FALSE(
+      (config.trace != TraceFormat::kOff || config.stress || config.verify || config.poison));
 }
 
 TEST_CASE("every option is found by its name and accepts its own default") {
@@ -72,7 +73,7 @@ TEST_CASE("each variable sets its own field") {
   CHECK(std::string(config.spill_dir.view()) == "/My Disk/a=b");
   CHECK(config.spill_limit == 0);
   CHECK(std::string(config.log.view()) == "gc.%p.log");
-  CHECK(load({"GLEANER_TRACE=On"}).config.trace);
+  CHECK(load({"GLEANER_TRACE=On"}).config.trace == TraceFormat::kText);
   CHECK(load({"GLEANER_STRESS=1"}).config.stress);
   CHECK(load({"GLEANER_VERIFY=yes"}).config.verify);
   CHECK(load({"GLEANER_POISON=true"}).config.poison);
@@ -104,7 +105,7 @@ TEST_CASE("a bad value gets one escaped line, keeps the default and spoils no ot
         "GLEANER_MODE=\"re\\x0aclaim\\x1b\" is ignored: it takes park, reclaim, report or off; "
         "using park\n");
   CHECK(config.mode == Mode::kPark);
-  CHECK(config.trace);
+  CHECK(config.trace == TraceFormat::kText);
 }
 
 TEST_CASE("a memory limit that has lost its unit is refused") {
@@ -123,12 +124,15 @@ TEST_CASE("a path that is too long is refused, never cut short") {
       "...\" is ignored: it takes a path of up to 900 bytes, or stderr; using stderr\n"));
 }
 
-TEST_CASE("asking for a feature that this version lacks says so") {
-  CHECK(load({"GLEANER_FREE=quarantine"}).complaints ==
-        "GLEANER_FREE=\"quarantine\" is ignored: this version has no quarantine; using now\n");
-  CHECK(contains(load({"GLEANER_REPORT=leaks.txt"}).complaints, "this version has no leak report"));
-  CHECK(contains(load({"GLEANER_TRACE=JSON"}).complaints, "this version has no JSON trace"));
-  CHECK(contains(load({"GLEANER_TRACE=xml"}).complaints, "it takes 1 or 0"));
+TEST_CASE("the options of the report and of quarantine take their words") {
+  CHECK(load({"GLEANER_FREE=Quarantine"}).config.quarantine);
+  CHECK(load({"GLEANER_BAD_FREE=abort"}).config.abort_on_bad_free);
+  CHECK(load({"GLEANER_TRACE=JSON"}).config.trace == TraceFormat::kJson);
+  CHECK(load({"GLEANER_REPORT=leaks.json"}).config.report.view() == "leaks.json");
+  CHECK(load({"GLEANER_REPORT=0"}).config.report.view().empty());
+  CHECK(load({"GLEANER_SAMPLE=all"}).config.sample == 1);
+  CHECK_FALSE(load({"GLEANER_SAMPLE=off"}).config.sample);
+  CHECK(contains(load({"GLEANER_SAMPLE=0"}).complaints, "using 512K"));
 }
 
 TEST_CASE("a misspelt name sets nothing and suggests the nearest option") {

@@ -1,0 +1,1 @@
+# The programs that tests/test_leak_sites.py runs.

@@ -1,0 +1,3 @@
+unit_sources += files(
+  'trace_test.cpp',
+)

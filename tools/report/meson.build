@@ -1,0 +1,2 @@
+command_sources += files(
+)
