@@ -32,7 +32,10 @@ libgleaner = shared_library('gleaner', interpose_sources,
   install: true)
 install_headers('include/gleaner.h')
 
+# Declared here, so that it is built beside the library.
 subdir('tools')
+executable('gleaner', command_sources, dependencies: command_dependencies,
+  cpp_args: '-DGLEANER_VERSION="@0@"'.format(meson.project_version()), install: true)
 
 if get_option('tests')
   subdir('tests')

@@ -1,5 +1,13 @@
+# needs: libcli11-dev libfmt-dev libsimdjson-dev zlib1g-dev
 executable('option-table', 'option_table.cpp', dependencies: core_dep)
 
-command_sources = []
-command_dependencies = []
+command_sources = files(
+  'common/format.cpp',
+  'common/input.cpp',
+  'common/log_line.cpp',
+  'common/progress.cpp',
+  'main.cpp',
+)
+command_dependencies = [core_dep, dependency('CLI11'), dependency('fmt'), dependency('simdjson'),
+  dependency('zlib')]
 subdir('report')
