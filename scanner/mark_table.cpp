@@ -4,7 +4,7 @@ namespace gleaner::scanner {
 
 using heap::State;
 
-bool MarkTable::whiten(heap::LockedSpan& span) {
+bool MarkTable::whiten(heap::LockedSpan& span, MakeOld make_old) {
   // A claim at this point was left by a collector that a fork cut off. The census makes up for
   // frees that went uncounted.
   if (span->phase == heap::Span::Phase::kClaimed) {
@@ -22,9 +22,9 @@ bool MarkTable::whiten(heap::LockedSpan& span) {
   const std::size_t bytes = sizeof(SpanMarks) + group_count * sizeof(SpanMarks::Group);
   if (!arena_.ensure(arena_used_ + bytes)) return false;
   SpanMarks& marks = *pointer_to<SpanMarks>(arena_.start() + arena_used_);
+  make_old(*span);
   std::uint32_t count = 0;
   for (std::size_t group = 0; group < group_count; ++group) {
-    span->change(group, span->slots_that_are(group, State::kNew), State::kNew, State::kOld);
     const std::uint64_t white =
         span->slots_that_are(group, State::kOld) | span->slots_that_are(group, State::kLeaked);
     marks.groups()[group] = {.white = white, .grey = 0};
@@ -49,11 +49,17 @@ bool MarkTable::whiten(heap::LockedSpan& span) {
 }
 
 bool MarkTable::whiten_heap() {
+  return whiten_heap([](const heap::Span& span) {
+    for (std::size_t group = 0; group < span.groups(); ++group) span.make_old(group, State::kNew);
+  });
+}
+
+bool MarkTable::whiten_heap(MakeOld make_old) {
   const Range heap = heap::heap_range();
   if (!index_.ensure(heap.size() / heap::kUnitSize)) return false;
   covered_ = heap;
   bool whole = true;
-  heap::for_each_span([&](heap::LockedSpan& span) { whole = whole && whiten(span); });
+  heap::for_each_span([&](heap::LockedSpan& span) { whole = whole && whiten(span, make_old); });
   return whole;
 }
 

@@ -64,6 +64,9 @@ class MarkTable {
   };
 
   // Makes every allocated block old and white. False if there is no memory for the marks.
+  // `make_old` is given each span, locked and in address order, to turn its new blocks old.
+  using MakeOld = FunctionRef<void(const heap::Span&)>;
+  [[nodiscard]] bool whiten_heap(MakeOld make_old);
   [[nodiscard]] bool whiten_heap();
   void clear();
   // For a new collector, whose predecessor may have been cut off at any point.
@@ -96,7 +99,7 @@ class MarkTable {
   }
 
  private:
-  bool whiten(heap::LockedSpan& span);
+  bool whiten(heap::LockedSpan& span, MakeOld make_old);
 
   Range covered_;
   os::Table<Entry> index_{heap::kMaxUnits};

@@ -51,6 +51,7 @@ Tally sweep(const MarkTable& table, Disposal disposal) {
       lost += std::popcount(dispose(*span, group, marks.groups()[group].white, chosen));
     }
     tally.lost += lost * marks.slot_size;
+    tally.lost_blocks[marks.size_class] += lost;
     if (lost == 0 || chosen == Disposal::kCountOnly) return;
     if (chosen != Disposal::kMarkLeaked) heap::reclaimed_pages.add(span->memory());
     span.refile();

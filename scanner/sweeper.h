@@ -11,6 +11,7 @@ namespace gleaner::scanner {
 struct Tally {
   std::size_t reached = 0;  // Bytes in blocks that were marked.
   std::size_t lost = 0;     // Bytes in garbage that was not known before.
+  std::array<std::size_t, heap::kClassCount> lost_blocks{};
 };
 
 enum class Disposal { kCountOnly, kMarkLeaked, kReclaim, kPoisonAndReclaim };

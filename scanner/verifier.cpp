@@ -57,7 +57,7 @@ class Verifier {
     if ((visited[index / kWordBits] & bit(index)) != 0) return;
     visited[index / kWordBits] |= bit(index);
     const bool white = (table_.whites(span, slot / kWordBits) & bit(slot)) != 0;
-    if (white && state != State::kNew) missed_ = block.start;
+    if (white && !heap::is_new(state)) missed_ = block.start;
     std::ignore = to_scan.push(block);
   }
 

@@ -43,6 +43,15 @@ bool large_needs_scrubbing(std::size_t units) {
   return credit.get() > 0 && credit.fetch_add(-1) > 0;
 }
 
+void consider_sampling(Address large_block, std::size_t bytes) {
+  const Chance chance = policy.chance_of_sample(units_for(bytes) * kUnitSize);
+  if (chance == 0) return;
+  // This thread may have no heap, and then its dice have never been shaken.
+  static constinit Relaxed<std::uint64_t> considered;
+  shake_dice(considered.fetch_add(1));
+  if (roll() < chance) hooks.sampled(large_block, bytes);
+}
+
 [[gnu::noinline]] void* allocate_large(std::size_t bytes, std::size_t alignment, bool zeroed) {
   hooks.before_first_use();
   const std::size_t units = units_for(bytes);
@@ -55,12 +64,13 @@ bool large_needs_scrubbing(std::size_t units) {
   });
   if (block == 0) return exhausted();
   hooks.before_writing(Range::sized(block, units * kUnitSize));
+  consider_sampling(block, bytes);
   report_growth(units * kUnitSize);
   return pointer_to(block);
 }
 
-void* allocate_small(SizeClass size_class, Address site) {
-  void* block = refill_and_allocate(size_class, site);
+void* allocate_small(SizeClass size_class, std::size_t bytes, Address site) {
+  void* block = refill_and_allocate(size_class, bytes, site);
   return block != nullptr ? block : exhausted();
 }
 
@@ -100,7 +110,8 @@ bool resize_in_place(Address block, std::size_t bytes) {
     was = span->states()[0].exchange(State::kNew);
     span.resize(units);
   }
-  if (was != State::kNew) hooks.made_new(after);
+  if (!is_new(was)) hooks.made_new(after);
+  consider_sampling(block, bytes);
   pinned(block);
   if (grows) {
     report_growth(after.end - before.end);
@@ -134,7 +145,7 @@ void* allocate_slowly(std::size_t bytes, Address site) {
     hooks.before_first_use();
   const SizeClass size_class = size_class_of(padded(bytes));
   if (size_class == kLargeClass) return allocate_large(bytes, kUnitSize, false);
-  return allocate_small(size_class, site);
+  return allocate_small(size_class, bytes, site);
 }
 
 void* allocate_zeroed(std::size_t bytes) {
@@ -149,8 +160,8 @@ void* allocate_aligned(std::size_t bytes, std::size_t alignment) {
     hooks.before_first_use();
   const SizeClass size_class = aligned_class_of(padded(bytes), alignment);
   if (size_class == kLargeClass) return allocate_large(bytes, alignment, false);
-  if (Bin& bin = (*this_thread)[BinId(size_class)]; bin.has_recent()) return bin.take_recent();
-  return allocate_small(size_class, call_site());
+  if (Bin& bin = (*this_thread)[BinId(size_class)]; bin.has_recent()) return bin.take_recent(bytes);
+  return allocate_small(size_class, bytes, call_site());
 }
 
 void free_slowly(void* pointer) {
@@ -198,7 +209,9 @@ void set_pinned(Address inside, bool pinned) {
   if (const LockedSpan span(inside); span) {
     const Range slots = span->slots_in(Range::sized(inside, 1));
     block = span->slot_memory(slots);
-    if (pinned) span->change(slots, State::kOld, State::kPinned);
+    for (const State from : {State::kSampledEven, State::kSampledOdd, State::kOld}) {
+      if (pinned) span->change(slots, from, State::kPinned);
+    }
     span->change(slots, pinned ? State::kNew : State::kPinned,
                  pinned ? State::kPinned : State::kNew);
   }

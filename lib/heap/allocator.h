@@ -24,7 +24,7 @@ template <void* (*kSlowly)(std::size_t, Address) = allocate_slowly>
     return kSlowly(bytes, call_site());
   Bin& bin = (*this_thread)[BinId(tiny_class_of(policy.padded(bytes)))];
   if (bin.has_recent()) [[likely]]
-    return bin.take_recent();
+    return bin.take_recent(bytes);
   if (bin.has_window()) [[likely]]
     return bin.take_from_window();
   return kSlowly(bytes, call_site());

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "lib/base/relaxed.h"
+#include "lib/heap/dice.h"
 #include "lib/heap/size_class.h"
 
 namespace gleaner::heap {
@@ -21,6 +22,8 @@ struct Hooks {
   void (*let_go_of_pins)(Range memory) = [](Range) {};
   // After a block has become new with its contents in place.
   void (*made_new)(Range block) = [](Range) {};
+  // Before a block that chance has picked is handed out. `bytes` is what the program asked for.
+  void (*sampled)(Address block, std::size_t bytes) = [](Address, std::size_t) {};
 };
 
 // Defined by whoever links the heap, so that they are in place before any constructor runs.
@@ -46,6 +49,8 @@ struct Policy {
   std::size_t pad_from = SIZE_MAX;
   Relaxed<std::size_t> attention{SIZE_MAX};
   Relaxed<bool> gives_huge_page_advice{true};
+  // Of being sampled, for each byte of a slot. Zero until sampling starts, and then fixed.
+  Relaxed<Chance> chance_per_byte;
   std::array<ClassPolicy, kClassCount> classes{};
 
   [[nodiscard]] std::size_t padded(std::size_t bytes) const {
@@ -53,6 +58,9 @@ struct Policy {
   }
   [[nodiscard]] std::size_t usable(std::size_t slot_size) const {
     return slot_size - (slot_size >= pad_from ? 1 : 0);
+  }
+  [[nodiscard]] Chance chance_of_sample(std::size_t slot_size) const {
+    return std::min(kCertain, std::min<std::size_t>(slot_size, kGiB) * chance_per_byte.get());
   }
   [[nodiscard]] bool pads_everything() const { return pad_from == 0; }
 };

@@ -14,18 +14,22 @@ namespace gleaner::heap {
 
 enum class State : std::uint8_t {
   kFree,
-  kReclaimed,   // Free, by the sweep's doing.
-  kCached,      // Free, in one thread's stack of recent frees.
-  kAbsent,      // Past the last slot.
-  kLeaked,      // Found unreachable, and still in memory.
-  kParked,      // Found unreachable, and at least partly on disk. The collector never reads it.
-  kPinned,      // In use by the kernel, so `free` must ask first. Always black.
-  kNew = 0x80,  // Allocated since the last cycle began: black.
-  kOld,         // Allocated before that.
+  kReclaimed,  // Free, by the sweep's doing.
+  kCached,     // Free, in one thread's stack of recent frees.
+  kAbsent,     // Past the last slot.
+  kLeaked,     // Found unreachable, and still in memory.
+  kParked,     // Found unreachable, and at least partly on disk. The collector never reads it.
+  kPinned,     // In use by the kernel, so `free` must ask first. Always black.
+  // New, and its call stack was sampled. The two take turns, cycle by cycle: see [sample-is-block].
+  kSampledEven = 0x80,
+  kSampledOdd,
+  kNew,  // Allocated since the last cycle began: black.
+  kOld,  // Allocated before that.
 };
 using SlotState = Relaxed<State>;
 
-constexpr bool is_live(State state) { return state >= State::kNew; }
+constexpr bool is_live(State state) { return state >= State::kSampledEven; }
+constexpr bool is_new(State state) { return is_live(state) && state != State::kOld; }
 constexpr bool is_allocated(State state) { return state >= State::kLeaked; }
 
 // Lanes keep the call sites of a leaking class in separate spans. Lane 0 serves the rest.
@@ -121,13 +125,16 @@ struct alignas(64) Span {
     return slots_between(group, State::kFree, State::kReclaimed);
   }
   [[nodiscard]] std::uint64_t live_slots(std::size_t group) const {
-    return slots_between(group, State::kNew, State::kOld);
+    return slots_between(group, State::kSampledEven, State::kOld);
   }
 
   // Changes those of the `chosen` slots that are `from`, losing no store that races with it.
   // Returns the slots that it changed.
   std::uint64_t change(std::size_t group, std::uint64_t chosen, State from, State to) const;
   void change(Range slot_run, State from, State to) const;
+  std::uint64_t make_old(std::size_t group, State from) const {
+    return change(group, slots_that_are(group, from), from, State::kOld);
+  }
 
   [[nodiscard]] Census census() const;
 };

@@ -24,6 +24,7 @@ constexpr std::uint16_t kScrubCredit = 8192;
 
 constinit os::Mutex idle_mutex;
 constinit ThreadHeap* idle_heaps = nullptr;
+constinit std::uint64_t heaps_attached = 0;
 constinit std::atomic<ThreadHeap*> all_heaps{nullptr};
 constinit std::optional<pthread_key_t> exit_key;
 constinit thread_local bool exiting = false;
@@ -60,6 +61,8 @@ bool attach() {
       all_heaps = heap;
     }
     this_thread = heap;
+    // Threads that do the same work, one after another, must not all sample the same blocks.
+    shake_dice(address_of(heap) + ++heaps_attached);
     if (pthread_key_t key = 0; !exit_key && pthread_key_create(&key, detach) == 0) exit_key = key;
   }
   // This may allocate, from the heap that is now in place.
@@ -72,7 +75,7 @@ std::uint32_t lane_for(Address site, std::uint8_t salt) {
   return 1 + ((hash >> 32) * (kLanes - 1) >> 32);
 }
 
-void* allocate_from(ThreadHeap& heap, SizeClass size_class, Address site) {
+void* allocate_from(ThreadHeap& heap, SizeClass size_class, std::size_t bytes, Address site) {
   BinId id(size_class);
   if (const std::uint8_t salt = policy.classes[size_class].lane_salt.get(); salt != 0) {
     // Lane 0 stays empty, which sends every allocation of the class here.
@@ -81,12 +84,10 @@ void* allocate_from(ThreadHeap& heap, SizeClass size_class, Address site) {
     id = BinId(size_class, lane_for(site, salt));
   }
   Bin& bin = heap[id];
-  if (bin.has_recent()) return bin.take_recent();
-  if (!bin.has_window()) {
-    heap.stack_hint.set(cpu::stack_pointer());
-    if (!bin.refill(id)) return nullptr;
-  }
-  return bin.take_from_window();
+  if (bin.has_recent()) return bin.take_recent(bytes);
+  if (bin.has_window()) return bin.take_from_window();
+  heap.stack_hint.set(cpu::stack_pointer());
+  return bin.take_from_next_window(id, bytes, heap.withheld[id.index()]);
 }
 
 }  // namespace
@@ -99,13 +100,23 @@ inline bool Bin::spend_on_scrubbing(std::size_t bytes) {
   return true;
 }
 
-// Without credit a sample is still scrubbed, for a leak so slow that the credit is spent between
-// two of its blocks. The gaps are random, or they might keep step with the program.
-void* Bin::scrubbed(Address block) {
-  static constinit thread_local std::uint32_t dice = 0;
-  dice = dice * 1664525 + 1013904223;
-  takes_until_scrub_ = spend_on_scrubbing(size_) ? 1 : 128 + (dice >> 25);
-  return std::memset(pointer_to(block), 0, size_);
+// Without credit a block is still scrubbed now and then, for a leak so slow that the credit is
+// spent between two of its blocks. The gaps are random, or they might keep step with the program.
+inline void Bin::plan_chores(bool scrub_next) {
+  const std::uint32_t most = scrub_next ? 1 : 128 + roll() % 128;
+  const std::uint32_t passed = failures_before_success(policy.chance_of_sample(size_), most);
+  sample_is_due_ = passed < most;
+  takes_until_chore_ = std::min(passed + 1, most);
+  // Samples that cut the gaps short must make scrubbing neither much rarer nor much commoner.
+  scrub_is_due_ = scrubs_ && (passed + 1 >= most || roll() % 256 <= passed);
+}
+
+void* Bin::after_chores(std::size_t bytes, Address block) {
+  const bool scrub = scrub_is_due_;
+  const bool sample = sample_is_due_;
+  plan_chores(scrub && spend_on_scrubbing(size_));
+  if (sample) hooks.sampled(block, bytes);
+  return scrub ? std::memset(pointer_to(block), 0, size_) : pointer_to(block);
 }
 
 bool Bin::open_window(std::size_t first_group) {
@@ -148,8 +159,9 @@ bool Bin::refill(BinId id) {
   size_ = kShapes[size_class].size;
   const Scrub scrub = policy.classes[size_class].scrub.get();
   always_scrubs_ = scrub == Scrub::kAlways;
-  if (takes_until_scrub_ == 0 || always_scrubs_)
-    takes_until_scrub_ = scrub != Scrub::kNever ? 1 : 0;
+  const bool starts_scrubbing = !scrubs_ && scrub != Scrub::kNever;
+  scrubs_ |= starts_scrubbing;
+  if (takes_until_chore_ == 0 || starts_scrubbing || always_scrubs_) plan_chores(scrubs_);
   Density density = Density::kSparse;
   if (span_ == nullptr) {
     make_stack(size_class);
@@ -169,10 +181,32 @@ bool Bin::refill(BinId id) {
   span_is_zeros_ = owned.is_zeros;
   if (owned.is_zeros) {
     scrub_credit_ = kScrubCredit;
-    takes_until_scrub_ = 1;
+    plan_chores(true);
   }
   hooks.before_writing(span_->memory());
   return open_window(0);
+}
+
+void* Bin::take_from_next_window(BinId id, std::size_t bytes, std::uint64_t& withheld) {
+  const bool resumes = withholds_;
+  withholds_ = false;
+  if (resumes) {
+    window_ = withheld;
+  } else if (!refill(id)) {
+    return nullptr;
+  }
+  void* block = take_from_window();
+  const Chance chance = policy.chance_of_sample(size_);
+  if (chance == 0) return block;
+
+  const std::uint32_t slots = std::popcount(window_);
+  if (std::uint32_t passed = failures_before_success(chance, slots); passed < slots) {
+    for (withheld = window_; passed > 0; --passed) withheld &= withheld - 1;
+    window_ &= ~withheld;
+    withholds_ = true;
+  }
+  if (resumes || roll() < chance) hooks.sampled(address_of(block), bytes);
+  return block;
 }
 
 void Bin::flush() {
@@ -182,6 +216,7 @@ void Bin::flush() {
   }
   if (span_ == nullptr) return;
   window_ = 0;
+  withholds_ = false;
   LockedSpan(*std::exchange(span_, nullptr)).let_go();
 }
 
@@ -191,13 +226,13 @@ void Bin::close() {
   limit_ = bottom_;
 }
 
-void* refill_and_allocate(SizeClass size_class, Address site) {
+void* refill_and_allocate(SizeClass size_class, std::size_t bytes, Address site) {
   if (this_thread != &no_heap) [[likely]]
-    return allocate_from(*this_thread, size_class, site);
+    return allocate_from(*this_thread, size_class, bytes, site);
   if (!attach()) return nullptr;
   // Short-lived threads may each leak less than a span, and never report growth themselves.
   report_growth(0);
-  void* block = allocate_from(*this_thread, size_class, site);
+  void* block = allocate_from(*this_thread, size_class, bytes, site);
   // The key's destructor has run, and may not run again.
   if (exiting) detach();
   return block;

@@ -18,13 +18,13 @@ class alignas(64) Bin {
   [[nodiscard]] bool has_window() const { return window_ != 0; }
   [[nodiscard]] bool has_room() const { return top_ != limit_; }
 
-  // Both keep [pointer-before-state].
-  [[gnu::always_inline]] void* take_recent() {
+  // Both keep [pointer-before-state]. `bytes` is what the program asked for.
+  [[gnu::always_inline]] void* take_recent(std::size_t bytes) {
     const Recent recent = *--top_;
     const Address block = pinned(recent.block);
     recent.state->set(State::kNew);
-    if (takes_until_scrub_ != 0 && --takes_until_scrub_ == 0) [[unlikely]]
-      return scrubbed(block);
+    if (--takes_until_chore_ == 0) [[unlikely]]
+      return after_chores(bytes, block);
     return pointer_to(block);
   }
   [[gnu::always_inline]] void* take_from_window() {
@@ -40,8 +40,11 @@ class alignas(64) Bin {
     state.set(State::kCached);
   }
 
-  // Opens the next window that has a free slot. False if memory is exhausted.
-  bool refill(BinId id);
+  // For a bin whose window is used up. Returns null if memory is exhausted.
+  //
+  // A window ends early, before a slot that is to be sampled, so that taking from it counts
+  // nothing. The rest of it waits in `withheld`.
+  void* take_from_next_window(BinId id, std::size_t bytes, std::uint64_t& withheld);
 
   // Gives back its recent frees and its span.
   void flush();
@@ -54,7 +57,10 @@ class alignas(64) Bin {
     SlotState* state;
   };
 
-  void* scrubbed(Address block);
+  // Opens the next window that has a free slot. False if memory is exhausted.
+  bool refill(BinId id);
+  void* after_chores(std::size_t bytes, Address block);
+  void plan_chores(bool scrub_next);
   bool spend_on_scrubbing(std::size_t bytes);
   bool open_window(std::size_t first_group);
   bool worth_another_pass() const;
@@ -68,7 +74,11 @@ class alignas(64) Bin {
   SlotState* window_states_;
   std::uint32_t size_;
   std::uint16_t scrub_credit_;
-  std::uint8_t takes_until_scrub_;  // Zero for never.
+  std::uint8_t takes_until_chore_;  // Of recent frees, until one may be scrubbed or sampled.
+  bool scrub_is_due_ : 1;
+  bool sample_is_due_ : 1;
+  bool withholds_ : 1;
+  bool scrubs_ : 1;
   bool always_scrubs_ : 1;
   bool span_is_zeros_ : 1;
   Span* span_;
@@ -82,6 +92,7 @@ struct ThreadHeap {
   // Where the thread's stack last was. Below it lie dead frames, most likely.
   Relaxed<Address> stack_hint;
   bool uses_lanes;
+  std::array<std::uint64_t, BinId::kCount> withheld;  // Untouched until sampling starts.
 
   Bin& operator[](BinId id) { return bins[id.index()]; }
 };
@@ -91,7 +102,7 @@ extern constinit ThreadHeap no_heap;
 inline constinit thread_local ThreadHeap* this_thread = &no_heap;
 
 // `site` stands for the caller's place in the program. Returns null if memory is exhausted.
-void* refill_and_allocate(SizeClass size_class, Address site);
+void* refill_and_allocate(SizeClass size_class, std::size_t bytes, Address site);
 
 // Gives back all that this thread holds. It may go on allocating.
 void flush_this_thread();
