@@ -10,6 +10,7 @@
 
 #include "interpose/export.h"
 #include "lib/heap/allocator.h"
+#include "lib/heap/scavenger.h"
 #include "lib/heap/span_pool.h"
 
 using gleaner::kPageSize;
@@ -98,11 +99,7 @@ GLEANER_EXPORT int posix_memalign(void** result, size_t alignment, size_t size) 
   return 0;
 }
 
-GLEANER_EXPORT int malloc_trim(size_t kept) noexcept {
-  heap::flush_this_thread();
-  heap::exact_usage();  // Its census finds the spans that have emptied unnoticed.
-  return heap::page_heap.release_down_to(kept) ? 1 : 0;
-}
+GLEANER_EXPORT int malloc_trim(size_t kept) noexcept { return heap::trim(kept) ? 1 : 0; }
 
 GLEANER_EXPORT void malloc_stats() noexcept {
   const auto info = describe_heap<struct mallinfo2>();

@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "lib/heap/scavenger.h"
 #include "lib/heap/span_pool.h"
 #include "lib/os/limits.h"
 #include "lib/os/log.h"
@@ -63,7 +64,7 @@ class Schedule {
 
   // Returns false if the program's last thread has gone without ending the process.
   bool tick() {
-    heap::page_heap.release_unused();
+    heap::scavenge();
     // Growth is measured from the lowest point.
     baseline.usage = std::min(baseline.usage, heap::usage());
     baseline.live = std::min(baseline.live, baseline.usage);

@@ -9,7 +9,7 @@
 
 namespace gleaner::heap {
 
-// Each is called with no lock of the heap's held.
+// Each is called with no lock of the heap's held, except `before_writing`.
 struct Hooks {
   // Before anything is allocated, and now and then afterwards.
   void (*before_first_use)() = [] {};
@@ -47,6 +47,7 @@ struct Policy {
   // A request of this size or more gets one byte extra. A pointer just past such a block still lies
   // in its slot, and is told from a pointer to the next block. Set before the first allocation.
   std::size_t pad_from = SIZE_MAX;
+  bool quarantines = false;  // Set before the first allocation too.
   Relaxed<std::size_t> attention{SIZE_MAX};
   Relaxed<bool> gives_huge_page_advice{true};
   // Of being sampled, for each byte of a slot. Zero until sampling starts, and then fixed.

@@ -5,6 +5,7 @@
 #include "lib/heap/hooks.h"
 #include "lib/heap/page_map.h"
 #include "lib/heap/page_set.h"
+#include "lib/os/limits.h"
 
 namespace gleaner::heap {
 
@@ -12,39 +13,38 @@ constinit PageHeap page_heap;
 
 namespace {
 
-// Free memory kept beyond the size of the heap in use. Less makes a loop over one 64 MiB block
-// fault its pages in every time.
-constexpr std::size_t kKeptBytes = 80 * kMiB;
-
-// Free memory that may lie in pieces too small to use before growth pays it back.
-constexpr std::size_t kScrapBytes = 8 * kMiB;
-
-// Outside the PageHeap, so that they take no room in the library's file.
-constinit Summary has_active{};
-constinit Summary has_dirty{};
-constinit std::array<Summary, 2> has_free{};  // By density.
-
 void note(Summary& summary, std::size_t chunk, bool member) {
   auto& word = summary[chunk / kWordBits];
   const std::uint64_t next = member ? word.get() | bit(chunk) : word.get() & ~bit(chunk);
   if (next != word.get()) word.set(next);
 }
 
-std::size_t chunk_count() { return heap_range().size() / kChunkSize; }
+// Whether the last owner used most of `memory`, as the next one then probably will.
+bool was_filled(Range memory) {
+  constexpr std::size_t kProbes = 6;
+  static constexpr std::array<char, kPageSize> kZeros{};
+  for (std::size_t probe = 1, blank = 0; probe <= kProbes; ++probe) {
+    const Address page =
+        align_down(memory.start + memory.size() / (kProbes + 1) * probe, kPageSize);
+    if (std::memcmp(pointer_to(page), kZeros.data(), kPageSize) == 0 && ++blank == 2) return false;
+  }
+  return true;
+}
 
-}  // namespace
-
-// In address order, until `visit` returns true.
-template <typename Visit>
-void PageHeap::for_each_chunk(const Summary& summary, Visit visit) const {
-  const std::size_t count = chunk_count();
-  for (std::size_t first = 0; first < count; first += kWordBits) {
-    for (std::uint64_t word = summary[first / kWordBits].get(); word != 0; word &= word - 1) {
-      const std::size_t index = first + std::countr_zero(word);
-      if (index >= count || visit(index)) return;
-    }
+// The kernel's zeros cost several times as much, but only on the pages that are touched.
+void zero(Range memory) {
+  constexpr std::size_t kAlwaysFilled = 256 * kKiB;
+  constexpr std::size_t kNeverFilled = 32 * kMiB;
+  if (memory.empty()) return;
+  hooks.before_writing(memory);
+  const bool fill =
+      memory.size() <= kAlwaysFilled || (memory.size() <= kNeverFilled && was_filled(memory));
+  if (fill || !os::advise(memory, MADV_DONTNEED)) {
+    std::memset(pointer_to(memory.start), 0, memory.size());
   }
 }
+
+}  // namespace
 
 // The lowest fit, which keeps the heap compact and lets parked neighbours share a mapping.
 std::size_t PageHeap::find(const Summary& summary, std::uint64_t Chunk::*kind,
@@ -80,13 +80,27 @@ void PageHeap::update(const os::Held&, std::size_t index, std::uint64_t active, 
   chunk.dirty = dirty;
   note(has_active, index, active != 0);
   note(has_dirty, index, dirty != 0);
-  note(has_free[static_cast<std::size_t>(chunk.density)], index, free != 0);
+  for (const Density density : {Density::kSparse, Density::kDense}) {
+    note(has_free[static_cast<std::size_t>(density)], index,
+         (free != 0 && chunk.density == density) || chunk.is_blank());
+  }
+}
+
+void PageHeap::set_density(const os::Held&, Range indices, Density density) {
+  if (policy.gives_huge_page_advice.get()) {
+    os::advise(Chunks::memory(indices),
+               density == Density::kDense ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
+  }
+  for (std::size_t index = indices.start; index < indices.end; ++index) {
+    chunks_[index].density = density;
+  }
 }
 
 bool PageHeap::grow(const os::Held& held, std::size_t units, Density density) {
   if (units > kMaxUnits) return false;
   if (bounds.start == 0) bounds.start = os::heap_start();
   const std::size_t bytes = align_up(units * kUnitSize, kChunkSize);
+  if (chunk_count() > 0) addresses_are_limited_.set(os::addresses_are_limited());
   if (bytes >= kGiB && !os::would_grant(bytes)) return false;
 
   const Address top = heap_range().end;
@@ -103,13 +117,10 @@ bool PageHeap::grow(const os::Held& held, std::size_t units, Density density) {
     holes_[hole_count_] = {top, fresh.start};
     ++hole_count_;
   }
-  if (policy.gives_huge_page_advice.get()) {
-    os::advise(fresh, density == Density::kDense ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
-  }
 
   const Range indices = Chunks::indices(fresh);
+  set_density(held, indices, density);
   for (std::size_t index = indices.start; index < indices.end; ++index) {
-    chunks_[index].density = density;
     // The heap's own address is in registers and on stacks, so no block may have it.
     update(held, index, 0, index == 0 ? ~bit(0) : ~std::uint64_t{0}, 0);
   }
@@ -119,7 +130,8 @@ bool PageHeap::grow(const os::Held& held, std::size_t units, Density density) {
 
 std::size_t PageHeap::free_units_at_top(Density density) const {
   std::size_t units = 0;
-  for (std::size_t index = chunk_count(); index-- > 0 && chunks_[index].density == density;) {
+  for (std::size_t index = chunk_count(); index-- > 0;) {
+    if (chunks_[index].density != density && !chunks_[index].is_blank()) break;
     units += std::countl_one(chunks_[index].free);
     if (chunks_[index].free != ~std::uint64_t{0}) break;
   }
@@ -141,11 +153,34 @@ Range PageHeap::choose(const os::Held& held, const Request& request) {
                       request.units * kUnitSize);
 }
 
-// Returns the part of `memory` that holds its dirty units.
-Range PageHeap::mark_taken(const os::Held& held, Range memory) {
+// Maps the blank chunks that `memory` touches, and gives them the density.
+bool PageHeap::prepare(const os::Held& held, Range memory, Density density) {
+  const Range indices = Chunks::indices(memory);
+  RangeJoiner to_advise([&](Range run) { set_density(held, run, density); });
+  for (std::size_t index = indices.start; index < indices.end; ++index) {
+    Chunk& chunk = chunks_[index];
+    const Range one = Range::sized(index, 1);
+    if (!chunk.is_blank() || (chunk.density == density && !chunk.unmapped)) continue;
+    if (chunk.unmapped) {
+      if (os::map_new(Chunks::memory(one)) != 0) return false;
+      custom_pages.remove(Chunks::memory(one));
+      chunk.unmapped = false;
+    }
+    to_advise(one);
+  }
+  return true;
+}
+
+// Returns the part of `memory` that holds its dirty units, or nothing if it cannot be had.
+std::optional<Range> PageHeap::mark_taken(const os::Held& held, Range memory, Density density) {
+  if (memory.empty() || !prepare(held, memory, density)) return std::nullopt;
   Range dirty;
   for_each_word(Units::indices(memory), [&](std::size_t index, std::uint64_t mask) {
-    const Chunk& chunk = chunks_[index];
+    Chunk& chunk = chunks_[index];
+    if (const std::uint64_t regretted = chunk.released_early & mask; regretted != 0) {
+      chunk.released_early &= ~mask;
+      regretted_bytes_.add(std::popcount(regretted) * kUnitSize);
+    }
     if (const std::uint64_t word = chunk.dirty & mask; word != 0) {
       if (dirty.empty()) dirty.start = index * kWordBits + std::countr_zero(word);
       dirty.end = index * kWordBits + std::bit_width(word);
@@ -155,36 +190,26 @@ Range PageHeap::mark_taken(const os::Held& held, Range memory) {
   return Units::memory(dirty);
 }
 
-void PageHeap::zero(Range to_zero) {
-  // From here on the kernel's zeros are better: the program may touch only a few of the pages.
-  constexpr std::size_t kMostToFill = 4 * kMiB;
-  if (to_zero.empty()) return;
-  hooks.before_writing(to_zero);
-  if (to_zero.size() > kMostToFill && os::advise(to_zero, MADV_DONTNEED)) return;
-  std::memset(pointer_to(to_zero.start), 0, to_zero.size());
-}
-
 Range PageHeap::take(const Request& request) {
   Range memory;
-  Range dirty;
-  {
+  const auto attempt = [&] {
     const os::Held held(mutex_);
     memory = choose(held, request);
-    if (memory.empty()) return {};
-    dirty = mark_taken(held, memory);
+    return mark_taken(held, memory, request.density);
+  };
+  std::optional<Range> dirty = attempt();
+  if (!dirty && addresses_are_limited_.get()) {
+    release_down_to(0);
+    dirty = attempt();
   }
-  // Blocks as large as this one come and go, and will soon want the pieces back.
-  const std::size_t kept =
-      kScrapBytes + active_bytes() / 8 + std::min(2 * memory.size(), kKeptBytes);
-  if (const std::size_t scrap = dirty_bytes(); scrap > kept && dirty != memory) {
-    release_down_to(std::max(kept, scrap - std::min(scrap, memory.size() - dirty.size())));
-  }
-  if (request.zeroed) zero(dirty);
+  if (!dirty) return {};
+  release_scraps(memory, *dirty);
+  if (request.zeroed) zero(*dirty);
   return memory;
 }
 
 bool PageHeap::take_exactly(Range memory, bool zeroed) {
-  Range dirty;
+  std::optional<Range> dirty;
   {
     const os::Held held(mutex_);
     const auto is_free = [&](Range part) {
@@ -195,14 +220,14 @@ bool PageHeap::take_exactly(Range memory, bool zeroed) {
       return taken == 0;
     };
     if (!is_free(memory.within(heap_range()))) return false;
+    const Density density = chunks_[Chunks::index(memory.start - 1)].density;
     if (const Address top = heap_range().end; memory.end > top) {
-      const Density density = chunks_[chunk_count() - 1].density;
       if (!grow(held, (memory.end - top) / kUnitSize, density) || !is_free(memory)) return false;
     }
-    dirty = mark_taken(held, memory);
+    dirty = mark_taken(held, memory, density);
   }
-  if (zeroed) zero(dirty);
-  return true;
+  if (dirty && zeroed) zero(*dirty);
+  return dirty.has_value();
 }
 
 bool make_plain(Range pages) {
@@ -238,53 +263,6 @@ void PageHeap::set_active(Range memory, bool active) {
     update(held, index, (chunk.active.get() & ~mask) | (active ? mask : 0), chunk.free,
            chunk.dirty);
   });
-}
-
-// Releases the dirty units of one chunk, up to `most` from its top. They are out of the free set
-// meanwhile, so that the system call runs without the lock.
-bool PageHeap::release_from(std::size_t index, std::size_t most) {
-  const Chunk& chunk = chunks_[index];
-  std::uint64_t units = 0;
-  {
-    const os::Held held(mutex_);
-    units = chunk.dirty;
-    while (static_cast<std::size_t>(std::popcount(units)) > most) units &= units - 1;
-    update(held, index, chunk.active.get(), chunk.free & ~units, chunk.dirty & ~units);
-  }
-  bool released = true;
-  for_each_run(units, index * kWordBits,
-               [&](Range run) { released &= os::advise(Units::memory(run), MADV_DONTNEED); });
-  const os::Held held(mutex_);
-  update(held, index, chunk.active.get(), chunk.free | units, chunk.dirty | (released ? 0 : units));
-  return released;
-}
-
-bool PageHeap::release_down_to(std::size_t kept_bytes) {
-  const std::size_t before = dirty_bytes();
-  for (std::size_t word = divide_up(chunk_count(), kWordBits); word-- > 0;) {
-    for (std::uint64_t chunks = has_dirty[word].get(); chunks != 0;) {
-      const std::size_t dirty = dirty_bytes();
-      const std::size_t highest = std::bit_width(chunks) - 1;
-      chunks &= ~bit(highest);
-      // Under mlockall nothing can be released.
-      if (dirty <= kept_bytes ||
-          !release_from(word * kWordBits + highest, divide_up(dirty - kept_bytes, kUnitSize))) {
-        return dirty < before;
-      }
-    }
-  }
-  return dirty_bytes() < before;
-}
-
-void PageHeap::release_excess() {
-  const std::size_t kept = kKeptBytes + active_bytes();
-  if (dirty_bytes() > kept + kChunkSize) release_down_to(kept);
-}
-
-void PageHeap::release_unused() {
-  const std::size_t dirty = dirty_bytes();
-  release_down_to(dirty - std::min(dirty, fewest_dirty_units_.get() * kUnitSize));
-  fewest_dirty_units_.set(dirty_units_.get());
 }
 
 void PageHeap::for_each_active_run(FunctionRef<void(Range)> visit) const {

@@ -1,8 +1,9 @@
 // Owns the heap's addresses: grows the heap, lends runs of units to spans, and gives free memory
-// back to the system. Its one lock is taken last, after any class's.
+// back to the system (page_release.cpp). Its one lock is taken last, after any class's.
 #pragma once
 
 #include <array>
+#include <optional>
 
 #include "lib/base/function_ref.h"
 #include "lib/base/relaxed.h"
@@ -27,7 +28,7 @@ class PageHeap {
 
   // Returns an empty range if memory is exhausted.
   Range take(const Request& request);
-  // Takes exactly `memory`, if it is free or the heap can grow over it.
+  // Takes exactly `memory`, which follows a span, if it is free or the heap can grow over it.
   bool take_exactly(Range memory, bool zeroed);
   void give(Range memory);
 
@@ -40,6 +41,8 @@ class PageHeap {
   void release_excess();
   // Releases what has not been needed since the last call.
   void release_unused();
+  // For a chunk with released pages, which the kernel would fill in again to make a huge page.
+  void give_up_huge_pages(Address inside);
 
   [[nodiscard]] std::size_t dirty_bytes() const { return dirty_units_.get() * kUnitSize; }
   [[nodiscard]] std::size_t active_bytes() const { return active_units_.get() * kUnitSize; }
@@ -58,28 +61,58 @@ class PageHeap {
     Relaxed<std::uint64_t> active;
     std::uint64_t free;
     std::uint64_t dirty;
+    std::uint64_t released_early;  // Free, and released before it had lain idle.
     Density density;
+    bool unmapped;  // Only if it is blank.
+
+    // It has no page, so it can be given either density.
+    [[nodiscard]] bool is_blank() const { return free == ~std::uint64_t{0} && dirty == 0; }
   };
+  enum class Occasion : bool { kEarly, kIdle };
 
   static constexpr std::size_t kNone = ~std::size_t{0};
 
+  static std::size_t chunk_count() { return heap_range().size() / kChunkSize; }
+  // In address order, until `visit` returns true.
   template <typename Visit>
-  void for_each_chunk(const Summary& summary, Visit visit) const;
+  static void for_each_chunk(const Summary& summary, Visit visit) {
+    const std::size_t count = chunk_count();
+    for (std::size_t first = 0; first < count; first += kWordBits) {
+      for (std::uint64_t word = summary[first / kWordBits].get(); word != 0; word &= word - 1) {
+        const std::size_t index = first + std::countr_zero(word);
+        if (index >= count || visit(index)) return;
+      }
+    }
+  }
   std::size_t find(const Summary& summary, std::uint64_t Chunk::*kind, std::size_t units) const;
   [[nodiscard]] std::size_t free_units_at_top(Density density) const;
   Range choose(const os::Held& held, const Request& request);
   bool grow(const os::Held& held, std::size_t units, Density density);
-  Range mark_taken(const os::Held& held, Range memory);
-  static void zero(Range to_zero);
+  bool prepare(const os::Held& held, Range memory, Density density);
+  void set_density(const os::Held& held, Range indices, Density density);
+  std::optional<Range> mark_taken(const os::Held& held, Range memory, Density density);
   void update(const os::Held& held, std::size_t index, std::uint64_t active, std::uint64_t free,
               std::uint64_t dirty);
-  bool release_from(std::size_t index, std::size_t most);
+
+  void release_scraps(Range taken, Range dirty);
+  bool release(std::size_t kept_bytes, Occasion occasion);
+  bool release_from(std::size_t index, std::size_t most, Occasion occasion);
+  void unmap_blank_chunks();
+
+  // Static, so that they take no room in the library's file.
+  static inline constinit Summary has_active{};
+  static inline constinit Summary has_dirty{};
+  static inline constinit std::array<Summary, 2> has_free{};  // By density.
 
   os::Mutex mutex_;
   os::Table<Chunk> chunks_{kMaxChunks};
   Relaxed<std::size_t> dirty_units_;
   Relaxed<std::size_t> active_units_;
   Relaxed<std::size_t> fewest_dirty_units_;  // Since release_unused().
+  // Memory that was released early and then needed after all. That much more is kept, for a while.
+  Relaxed<std::size_t> regretted_bytes_;
+  Relaxed<bool> releases_when_idle_;
+  Relaxed<bool> addresses_are_limited_;
   std::atomic<std::size_t> hole_count_{0};
   std::array<Range, 64> holes_{};
 };

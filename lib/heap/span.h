@@ -86,8 +86,10 @@ struct alignas(64) Span {
   BinId bin;
   std::uint16_t slots = 0;
   std::uint16_t in_use_when_last_seen = 0;  // For the collector, to tell whether it still drains.
-  std::uint8_t size_class = 0;              // Never changes.
+  std::int16_t countdown_when_visited = 0;  // For the scavenger, to tell whether it lies idle.
+  std::uint8_t size_class = 0;              // Never changes, but for zero: see span_records.h.
   Phase phase = Phase::kUnused;
+  bool scavenged = false;  // Its free pages have been released.
 
   // One more than there are slots, if the last leaves a gap, and whole groups of 64.
   static constexpr std::size_t state_count(SizeClass size_class) {

@@ -2,12 +2,11 @@
 
 #include <array>
 #include <cstring>
-#include <new>
 #include <utility>
 
 #include "lib/base/intrusive_list.h"
 #include "lib/heap/hooks.h"
-#include "lib/heap/metadata.h"
+#include "lib/heap/span_records.h"
 
 namespace gleaner::heap {
 namespace {
@@ -16,11 +15,24 @@ using Phase = Span::Phase;
 
 struct alignas(64) Pool {
   os::Mutex mutex;
-  Span* unused = nullptr;
   Relaxed<std::size_t> units;
   Relaxed<std::size_t> greatest_units;
+  Relaxed<std::size_t> listed_units;
   // Oldest first, which gives each span time to gather free slots.
   std::array<IntrusiveList<Span>, kLanes> listed;
+
+  void list(Span& span) {
+    span.phase = Phase::kListed;
+    span.countdown_when_visited = -1;
+    span.scavenged = false;
+    listed[span.bin.lane()].push_back(span);
+    listed_units.set(listed_units.get() + span.units);
+  }
+  void unlist(Span& span, Phase phase) {
+    span.phase = phase;
+    listed[span.bin.lane()].remove(span);
+    listed_units.set(listed_units.get() - span.units);
+  }
 
   // It wraps, to shrink.
   void resize_by(std::size_t more_units) {
@@ -41,16 +53,8 @@ Span* describe(BinId bin, Range memory, State state, Phase phase) {
   const SizeClass size_class = bin.size_class();
   const std::size_t state_count = Span::state_count(size_class);
   Pool& pool = pools[size_class];
-  Span* span = pool.unused;
-  if (span != nullptr) {
-    pool.unused = span->next;
-  } else {
-    void* place = metadata.allocate(sizeof(Span) + state_count);
-    if (place == nullptr) return nullptr;
-    span = new (place) Span;
-    span->size_class = size_class;
-    span->slots = kShapes[size_class].slots;
-  }
+  Span* span = take_record(size_class);
+  if (span == nullptr) return nullptr;
   span->start = memory.start;
   span->units = memory.size() / kUnitSize;
   span->slot_size = size_class == kLargeClass ? memory.size() : kShapes[size_class].size;
@@ -92,6 +96,12 @@ Address create(BinId bin, const PageHeap::Request& request, State state, Phase p
 
 std::size_t usage() { return used_bytes.get(); }
 
+std::size_t listed_bytes() {
+  std::size_t units = 0;
+  for (const Pool& pool : pools) units += pool.listed_units.get();
+  return units * kUnitSize;
+}
+
 std::size_t exact_usage() {
   std::size_t bytes = 0;
   for_each_span([&](LockedSpan& span) {
@@ -112,7 +122,8 @@ void report_growth(std::size_t bytes) {
 
 LockedSpan::LockedSpan(Span& span) : mutex_(&pools[span.size_class].mutex) {
   mutex_->lock();
-  if (span.phase != Phase::kUnused) span_ = &span;
+  // A record whose page was released had no class, and may have been taken again since.
+  if (span.phase != Phase::kUnused && mutex_ == &pools[span.size_class].mutex) span_ = &span;
 }
 
 LockedSpan::LockedSpan(Address address, Dormant dormant) {
@@ -145,9 +156,7 @@ Span* LockedSpan::revive(Address address, MapEntry entry) {
 }
 
 void LockedSpan::unlist() {
-  if (span_->phase != Phase::kListed) return;
-  pools[span_->size_class].listed[span_->bin.lane()].remove(*span_);
-  span_->phase = Phase::kIdle;
+  if (span_->phase == Phase::kListed) pools[span_->size_class].unlist(*span_, Phase::kIdle);
 }
 
 void LockedSpan::count(std::size_t bytes) {
@@ -160,8 +169,7 @@ void LockedSpan::discard() {
   count(0);
   pools[span_->size_class].resize_by(-std::size_t{span_->units});
   span_->phase = Phase::kUnused;
-  span_->next = std::exchange(pools[span_->size_class].unused, span_);
-  span_ = nullptr;
+  give_record(*std::exchange(span_, nullptr));
 }
 
 void LockedSpan::refile() {
@@ -184,8 +192,7 @@ void LockedSpan::refile() {
   if (draining || census.free < least_free(span)) {
     unlist();
   } else if (span.phase != Phase::kListed) {
-    span.phase = Phase::kListed;
-    pools[span.size_class].listed[span.bin.lane()].push_back(span);
+    pools[span.size_class].list(span);
   }
   const bool waits_for_room = span.phase == Phase::kIdle && !draining;
   span.countdown.set(
@@ -237,10 +244,8 @@ OwnedSpan own_span(BinId bin, Density density, Scrub scrub) {
   Pool& pool = pools[bin.size_class()];
   {
     const os::Held held(pool.mutex);
-    IntrusiveList<Span>& listed = pool.listed[bin.lane()];
-    if (Span* span = listed.front(); span != nullptr) {
-      listed.remove(*span);
-      span->phase = Phase::kOwned;
+    if (Span* span = pool.listed[bin.lane()].front(); span != nullptr) {
+      pool.unlist(*span, Phase::kOwned);
       span->countdown.set(Span::kNotCounting);
       return {.span = span};
     }
@@ -257,9 +262,10 @@ Address create_large_block(const PageHeap::Request& request) {
   return create(BinId(kLargeClass), request, State::kNew, Phase::kIdle);
 }
 
-void for_each_span(FunctionRef<void(LockedSpan&)> visit) {
+void for_each_span(FunctionRef<void(LockedSpan&)> visit, Range starting_in) {
   Address next = 0;
   page_heap.for_each_active_run([&](Range run) {
+    run = run.within(starting_in);
     for (next = std::max(next, run.start); next < run.end;) {
       LockedSpan span(next);
       const bool starts_here = span && span->start == next;

@@ -16,6 +16,9 @@ std::size_t usage();
 // The same, from a fresh census of every span.
 std::size_t exact_usage();
 
+// The size of the spans that have room and no owner.
+std::size_t listed_bytes();
+
 // Calls the growth hook if it is due. No lock may be held.
 void report_growth(std::size_t bytes);
 
@@ -72,7 +75,7 @@ void forget_greatest_sizes();
 Address create_large_block(const PageHeap::Request& request);
 
 // Visits each span that is not dormant, locked, in address order.
-void for_each_span(FunctionRef<void(LockedSpan&)> visit);
+void for_each_span(FunctionRef<void(LockedSpan&)> visit, Range starting_in = {0, SIZE_MAX});
 
 os::Mutex& pool_mutex(SizeClass size_class);
 

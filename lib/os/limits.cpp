@@ -1,31 +1,79 @@
 #include "lib/os/limits.h"
 
+#include <sys/resource.h>
+
 #include <array>
 #include <bit>
 #include <tuple>
 
+#include "lib/base/fields.h"
 #include "lib/os/file.h"
 
 namespace gleaner::os {
+namespace {
+
+// Visits the folder of the process's cgroup for `controller`, and those above it.
+template <typename Visit>
+void for_each_cgroup(std::string_view controller, Visit visit) {
+  const OpenFile groups("/proc/self/cgroup");
+  std::ignore = groups.for_each_line([&](std::string_view line) {
+    const bool unified = line.starts_with("0::");
+    const auto names = [&](char after) {
+      return line.find((Text() << ":" << controller << std::string_view(&after, 1)).view()) !=
+             std::string_view::npos;
+    };
+    if (!unified && !names(':') && !names(',')) return;
+    line.remove_prefix(std::min(line.find('/'), line.size()));
+    // Inside a container the group is mounted at the top, and the longer paths do not exist.
+    for (;; line.remove_suffix(line.size() - line.rfind('/'))) {
+      visit(Text() << "/sys/fs/cgroup/" << (unified ? "" : controller) << line, unified);
+      if (line.empty()) break;
+    }
+  });
+}
+
+std::optional<std::uint64_t> number_in(Text folder, std::string_view name) {
+  return OpenFile((folder << "/" << name).c_str()).number_after("");
+}
+
+}  // namespace
 
 std::optional<std::size_t> cgroup_memory_limit() {
   constexpr std::size_t kUnlimited = std::size_t{1} << 60;
   std::size_t lowest = kUnlimited;
-  const OpenFile groups("/proc/self/cgroup");
-  std::ignore = groups.for_each_line([&](std::string_view line) {
-    const bool unified = line.starts_with("0::");
-    if (!unified && line.find(":memory:") == std::string_view::npos) return;
-    line.remove_prefix(std::min(line.find('/'), line.size()));
-    // Inside a container the group is mounted at the top, and the longer paths do not exist.
-    for (;; line.remove_suffix(line.size() - line.rfind('/'))) {
-      const OpenFile file((Text() << "/sys/fs/cgroup" << (unified ? "" : "/memory") << line
-                                  << (unified ? "/memory.max" : "/memory.limit_in_bytes"))
-                              .c_str());
-      lowest = std::min(lowest, file.number_after("").value_or(kUnlimited));
-      if (line.empty()) break;
-    }
+  for_each_cgroup("memory", [&](const Text& folder, bool unified) {
+    const auto limit = number_in(folder, unified ? "memory.max" : "memory.limit_in_bytes");
+    lowest = std::min(lowest, limit.value_or(kUnlimited));
   });
   return lowest < kUnlimited ? std::optional(lowest) : std::nullopt;
+}
+
+bool addresses_are_limited() {
+  return std::ranges::any_of(std::array{RLIMIT_AS, RLIMIT_DATA}, [](int resource) {
+    rlimit limit{};
+    return call(SYS_prlimit64, 0, resource, nullptr, &limit) == 0 &&
+           limit.rlim_cur != RLIM_INFINITY;
+  });
+}
+
+std::size_t usable_processors() {
+  std::size_t fewest = processor_count();
+  for_each_cgroup("cpu", [&](const Text& folder, bool unified) {
+    std::uint64_t quota = 0;
+    std::uint64_t period = 0;
+    if (unified) {
+      std::ignore = OpenFile((Text(folder) << "/cpu.max").c_str()).for_each_line([&](auto line) {
+        Fields fields(line);
+        quota = fields.number();
+        period = fields.number();
+      });
+    } else {
+      quota = number_in(folder, "cpu.cfs_quota_us").value_or(0);
+      period = number_in(folder, "cpu.cfs_period_us").value_or(0);
+    }
+    if (quota > 0 && period > 0) fewest = std::min(fewest, divide_up(quota, period));
+  });
+  return fewest;
 }
 
 std::size_t processor_count() {

@@ -9,7 +9,13 @@ namespace gleaner::os {
 // The lowest limit of its memory cgroup and of those above it, in either version of cgroups.
 std::optional<std::size_t> cgroup_memory_limit();
 
+// Whether `ulimit -v` or `-d` is set, so that unused mappings cost the program something.
+bool addresses_are_limited();
+
 // The CPUs that the calling thread may run on.
 std::size_t processor_count();
+
+// The same, or fewer if a cgroup's quota allows less than their time.
+std::size_t usable_processors();
 
 }  // namespace gleaner::os

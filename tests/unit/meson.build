@@ -5,6 +5,7 @@ unit_sources = files(
   'config/parse_test.cpp',
   'heap/allocator_test.cpp',
   'heap/parts_test.cpp',
+  'heap/release_test.cpp',
   'main.cpp',
   'os/os_test.cpp',
   'scanner/decisions_test.cpp',
