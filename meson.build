@@ -34,8 +34,7 @@ install_headers('include/gleaner.h')
 
 # Declared here, so that it is built beside the library.
 subdir('tools')
-executable('gleaner', command_sources, dependencies: command_dependencies,
-  cpp_args: '-DGLEANER_VERSION="@0@"'.format(meson.project_version()), install: true)
+executable('gleaner', command_sources, dependencies: command_dependencies, install: true)
 
 if get_option('tests')
   subdir('tests')

@@ -25,6 +25,22 @@ struct gleaner_stats {
   uint64_t stops;            /* Times that the threads were stopped. */
   uint64_t total_stop_ns;
   uint64_t longest_stop_ns;
+
+  uint64_t forced_cycles;         /* Those of `cycles` that were asked for. */
+  uint64_t goal_bytes;            /* The heap_bytes at which the next cycle starts, or 0 if none. */
+  uint64_t heap_active_bytes;     /* Of spans in use, with their free slots. */
+  uint64_t heap_free_bytes;       /* In no span, and not yet given back to the system. */
+  uint64_t heap_mapped_bytes;     /* The heap's addresses, released and parked ones included. */
+  uint64_t resident_bytes;        /* Of the whole process, when the last cycle ended. */
+  uint64_t disk_bytes;            /* Written to spill files. Pages of zeros are not. */
+  uint64_t disk_limit_bytes;      /* What disk_bytes may reach, as of the last cycle. */
+  uint64_t uptime_ns;             /* A forked child goes on from its parent's figures. */
+  uint64_t last_cycle_unix_ns;    /* When it ended, or 0. */
+  uint64_t last_cycle_ns;         /* How long it took. */
+  uint64_t recent_median_stop_ns; /* Of the longest stops of the last 64 cycles that had any. */
+  uint64_t recent_longest_stop_ns;
+  uint64_t collector_cpu_ns; /* Spent in cycles. */
+  uint64_t held_back_ns;     /* Waited by threads that allocated faster than leaks were removed. */
 };
 
 /* Runs one whole cycle that begins after the call, and returns when it has ended.

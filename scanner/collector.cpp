@@ -13,6 +13,8 @@
 #include "scanner/class_tuning.h"
 #include "scanner/cycle.h"
 #include "scanner/ledger.h"
+#include "scanner/live/beacon.h"
+#include "scanner/live/server.h"
 #include "scanner/parking/parker.h"
 #include "scanner/sandbox.h"
 #include "scanner/schedule.h"
@@ -40,7 +42,9 @@ constinit Relaxed<bool> cannot_run;
 constinit Nanos next_start_attempt = 0;
 
 void rule_out_collector(std::string_view why) {
-  if (!cannot_run.exchange(true)) os::warn(Text() << "not collecting: " << why);
+  if (cannot_run.exchange(true)) return;
+  live::copy_text(why, live::beacon.obstacle);
+  os::warn(Text() << "not collecting: " << why);
 }
 
 // A filter may forbid even getpid, and then also forbids the collector.
@@ -118,6 +122,9 @@ void configure(const Config& config) {
   settings = &config;
   own_process = os::process_id();
   open_ledger();
+  live::beacon.mode = config.mode;
+  live::beacon.collector_level = &heap::policy.attention;
+  live::beacon.invalid_frees = &heap::counters.invalid_frees;
   // These modes act or report on the mark alone, so it must be as exact as can be from the start.
   if (config.mode == Mode::kReclaim || config.mode == Mode::kReport) {
     heap::policy.pad_from = 0;
@@ -125,6 +132,11 @@ void configure(const Config& config) {
   }
   if (config.mode == Mode::kPark) heap::policy.pad_from = kPaddedWhenParking;
   await_growth();
+}
+
+void announce_start() {
+  live::beacon.serves_malloc = true;
+  trace_start(*settings);
 }
 
 void heap_grew(std::size_t bytes) {
@@ -217,6 +229,7 @@ void collector_after_fork() {
   control.reset();
   thread.forget();
   os::forget_log_relay();
+  live::forget_server();
   barrier::protection_after_fork();
   world::signal_actions_after_fork();
   own_process = os::process_id();

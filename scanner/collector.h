@@ -13,6 +13,9 @@ namespace gleaner::scanner {
 // Once, at start-up. `config` must last. No thread is started until the heap has grown.
 void configure(const Config& config);
 
+// Once it is known that the program's malloc is ours.
+void announce_start();
+
 // For the heap's growth hook.
 void heap_grew(std::size_t bytes);
 

@@ -1,94 +1,197 @@
 #include "scanner/ledger.h"
 
+#include <sys/auxv.h>
+
+#include <algorithm>
+
 #include "lib/heap/hooks.h"
 #include "lib/heap/span_pool.h"
 #include "lib/os/limits.h"
 #include "lib/os/log.h"
+#include "lib/report/trace.h"
+#include "scanner/parking/parker.h"
+#include "scanner/world/process_files.h"
 
 namespace gleaner::scanner {
 namespace {
 
-using Total = Relaxed<std::uint64_t>;
+using Figure = Relaxed<std::uint64_t>;
 
-struct Totals {
-  Total cycles, confirmed, cancelled, live, leaked, parked, reclaimed, stops, stop_time,
-      longest_stop;
+struct Figures {
+  Figure cycles, confirmed, forced, cancelled, leaked, parked, reclaimed, stops, stop_time,
+      longest_stop, collector_cpu, held_back;
+  // These tell of the last cycle.
+  Figure live, goal, resident, disk_used, disk_limit, ended, duration, recent_median_stop,
+      recent_longest_stop;
 };
-constinit Totals totals;
-constinit Relaxed<Nanos> held_back;
+constinit Figures figures;
 
 constinit Nanos program_start = 0;
-constinit Nanos collector_cpu = 0;
+constinit std::uint64_t held_back_entered = 0;
 constinit std::uint64_t cancelled_in_a_row = 0;
+constinit std::array<Relaxed<char>, 96> cancellation;
 
-// A cycle now and then is cancelled in a healthy program, and a healthy run is silent.
-bool is_worth_a_warning(const Config& config) {
+Origin here_and_now() {
+  return {static_cast<std::uint64_t>(std::max(os::process_id(), 0)), os::now(CLOCK_REALTIME)};
+}
+
+std::uint64_t resident_bytes() {
+  const os::OpenFile status("thread-self/status", O_RDONLY, world::process_files.proc);
+  return status.number_after("VmRSS:").value_or(0) * kKiB;
+}
+
+CycleRecord complete_record(const CycleRequest& request, const CycleOutcome& outcome,
+                            const CycleStart& start) {
+  CycleRecord record = outcome.record;
+  record.number = request.number;
+  record.forced = request.forced;
+  record.trigger = start.trigger;
+  record.cancelled = outcome.cancelled;
+  record.survey_only &= outcome.cancelled.empty();
+  record.started = start.clock - program_start;
+  record.duration = os::now() - start.clock;
+  record.stops = outcome.stops;
+  record.stop_time = outcome.stop_time;
+  record.background_cpu = os::now(CLOCK_THREAD_CPUTIME_ID) - start.cpu;
+  record.processors = os::processor_count();
+  record.cpu_percent = (figures.collector_cpu.get() + record.background_cpu) * 100 /
+                       ((record.started + record.duration) * record.processors + 1);
+  record.goal = figures.goal.get();
+  record.reclaimed = request.mode == Mode::kReclaim ? outcome.removed : 0;
+  record.returned_blocks = heap::counters.returned_blocks.get();
+  record.resident = resident_bytes();
+  return record;
+}
+
+void count_stops(const CycleRecord& record) {
+  static constinit std::array<Nanos, 64> recent{};
+  static constinit std::size_t seen = 0;
+  if (record.stops == 0) return;
+  figures.stops.add(record.stops);
+  figures.stop_time.add(record.stop_time);
+  figures.longest_stop.set(
+      std::max<std::uint64_t>(figures.longest_stop.get(), record.longest_stop));
+  recent[seen++ % recent.size()] = record.longest_stop;
+  auto sorted = recent;
+  const std::size_t count = std::min(seen, recent.size());
+  std::sort(sorted.begin(), sorted.begin() + count);
+  figures.recent_median_stop.set(sorted[count / 2]);
+  figures.recent_longest_stop.set(sorted[count - 1]);
+}
+
+void trace_cycle(TraceFormat format, const CycleRecord& record) {
+  // A cycle now and then is cancelled in a healthy program, and a healthy run is silent.
   constexpr std::uint64_t kPersistent = 16;
-  return config.trace != TraceFormat::kOff || cancelled_in_a_row == kPersistent;
+  if (format == TraceFormat::kJson) {
+    os::log_line(format_cycle_event(here_and_now(), record));
+  } else if (record.cancelled.empty()) {
+    if (format == TraceFormat::kText) os::log_line(format_trace_line(record));
+  } else if (format == TraceFormat::kText || cancelled_in_a_row == kPersistent) {
+    os::warn(Text() << "cycle " << record.number << " cancelled: " << record.cancelled);
+  }
+}
+
+// The count of cycles comes last: whoever waits for it then finds the rest.
+void count_cycle(const CycleRecord& record) {
+  for (std::size_t index = 0; index < cancellation.size(); ++index) {
+    cancellation[index].set(index < record.cancelled.size() ? record.cancelled[index] : '\0');
+  }
+  figures.resident.set(record.resident);
+  figures.disk_used.set(record.disk_used);
+  figures.disk_limit.set(record.disk_limit);
+  if (!record.cancelled.empty()) return figures.cancelled.add(1);
+  figures.ended.set(os::now(CLOCK_REALTIME));
+  figures.duration.set(record.duration);
+  figures.live.set(record.live);
+  figures.leaked.add(record.leaked);
+  figures.parked.add(record.parked);
+  figures.reclaimed.add(record.reclaimed);
+  if (record.forced) figures.forced.add(1);
+  if (!record.survey_only) figures.confirmed.add(1);
+  figures.cycles.add(1);
 }
 
 }  // namespace
 
-void open_ledger() { program_start = os::now(); }
-
-std::uint64_t next_cycle_number() { return totals.cycles.get() + totals.cancelled.get() + 1; }
-
-void enter_in_ledger(const CycleRequest& request, const CycleOutcome& outcome,
-                     const CycleTimer& timer, std::size_t next_goal) {
-  CycleRecord record = outcome.record;
-  record.background_cpu = os::now(CLOCK_THREAD_CPUTIME_ID) - timer.cpu;
-  collector_cpu += record.background_cpu;
-  totals.stops.add(outcome.stops);
-  totals.stop_time.add(outcome.stop_time);
-  totals.longest_stop.set(std::max<std::uint64_t>(totals.longest_stop.get(), record.longest_stop));
-
-  if (!outcome.cancelled.empty()) {
-    if (request.give_up) return;  // It only stood aside, and begins again at once.
-    ++cancelled_in_a_row;
-    if (is_worth_a_warning(request.config)) {
-      os::warn(Text() << "cycle " << request.number << " cancelled: " << outcome.cancelled);
-    }
-    totals.cancelled.add(1);
-    return;
+void open_log(const Config& config) {
+  if (config.trace == TraceFormat::kJson) {
+    os::set_warning_format(
+        [](const Text& message) { return format_warning_event(here_and_now(), message.view()); });
   }
-  cancelled_in_a_row = 0;
-
-  record.held_back = held_back.exchange(0);
-  if (request.config.trace != TraceFormat::kOff) {
-    record.number = request.number;
-    record.forced = request.forced;
-    record.started = timer.clock - program_start;
-    record.processors = os::processor_count();
-    record.cpu_percent =
-        collector_cpu * 100 / ((os::now() - program_start) * record.processors + 1);
-    record.goal = next_goal;
-    record.returned_blocks = heap::counters.returned_blocks.get();
-    os::log_line(format_trace_line(record));
-  }
-  totals.live.set(record.live);
-  totals.leaked.add(record.leaked);
-  totals.parked.add(record.parked);
-  if (request.mode == Mode::kReclaim) totals.reclaimed.add(outcome.removed);
-  if (!record.survey_only) totals.confirmed.add(1);
-  totals.cycles.add(1);
+  os::set_log_destination(config.log.view());
 }
 
-void count_time_held_back(Nanos time) { held_back.add(time); }
+void open_ledger() { program_start = os::now(); }
+
+void trace_start(const Config& config) {
+  if (config.trace == TraceFormat::kOff) return;
+  const char* path = pointer_to<const char>(getauxval(AT_EXECFN));
+  std::string_view program = path != nullptr ? path : "";
+  program.remove_prefix(program.rfind('/') + 1);
+  const auto format = config.trace == TraceFormat::kJson ? format_start_event : format_start_line;
+  os::log_line(format(here_and_now(), config, program));
+}
+
+std::uint64_t next_cycle_number() { return figures.cycles.get() + figures.cancelled.get() + 1; }
+
+void note_goal(std::size_t bytes) { figures.goal.set(bytes); }
+
+void enter_in_ledger(const CycleRequest& request, const CycleOutcome& outcome,
+                     const CycleStart& start) {
+  CycleRecord record = complete_record(request, outcome, start);
+  figures.collector_cpu.add(record.background_cpu);
+  count_stops(record);
+  const bool cancelled = !record.cancelled.empty();
+  if (cancelled && request.give_up) return;  // It only stood aside, and begins again at once.
+  cancelled_in_a_row = cancelled ? cancelled_in_a_row + 1 : 0;
+  if (!cancelled) {
+    record.held_back = figures.held_back.get() - held_back_entered;
+    held_back_entered += record.held_back;
+  }
+  trace_cycle(request.config.trace, record);
+  count_cycle(record);
+}
+
+void count_time_held_back(Nanos time) { figures.held_back.add(time); }
 
 gleaner_stats statistics() {
-  return {.cycles = totals.cycles.get(),
-          .confirmed_cycles = totals.confirmed.get(),
-          .cancelled_cycles = totals.cancelled.get(),
+  const std::uint64_t goal = figures.goal.get();
+  return {.cycles = figures.cycles.get(),
+          .confirmed_cycles = figures.confirmed.get(),
+          .cancelled_cycles = figures.cancelled.get(),
           .heap_bytes = heap::usage(),
-          .live_bytes = totals.live.get(),
-          .leaked_bytes = totals.leaked.get(),
-          .parked_bytes = totals.parked.get(),
-          .reclaimed_bytes = totals.reclaimed.get(),
+          .live_bytes = figures.live.get(),
+          .leaked_bytes = figures.leaked.get(),
+          .parked_bytes = figures.parked.get(),
+          .reclaimed_bytes = figures.reclaimed.get(),
           .returned_blocks = heap::counters.returned_blocks.get(),
           .invalid_frees = heap::counters.invalid_frees.get(),
-          .stops = totals.stops.get(),
-          .total_stop_ns = totals.stop_time.get(),
-          .longest_stop_ns = totals.longest_stop.get()};
+          .stops = figures.stops.get(),
+          .total_stop_ns = figures.stop_time.get(),
+          .longest_stop_ns = figures.longest_stop.get(),
+          .forced_cycles = figures.forced.get(),
+          .goal_bytes = goal <= os::kMaxHeapBytes ? goal : 0,
+          .heap_active_bytes = heap::page_heap.active_bytes(),
+          .heap_free_bytes = heap::page_heap.dirty_bytes(),
+          .heap_mapped_bytes = heap::heap_range().size(),
+          .resident_bytes = figures.resident.get(),
+          .disk_bytes = figures.disk_used.get(),
+          .disk_limit_bytes = figures.disk_limit.get(),
+          .uptime_ns = static_cast<std::uint64_t>(std::max<Nanos>(os::now() - program_start, 0)),
+          .last_cycle_unix_ns = figures.ended.get(),
+          .last_cycle_ns = figures.duration.get(),
+          .recent_median_stop_ns = figures.recent_median_stop.get(),
+          .recent_longest_stop_ns = figures.recent_longest_stop.get(),
+          .collector_cpu_ns = figures.collector_cpu.get(),
+          .held_back_ns = figures.held_back.get()};
+}
+
+Text last_cancellation() {
+  Text why;
+  for (const Relaxed<char>& letter : cancellation) {
+    if (letter.get() != '\0') why << letter.get();
+  }
+  return why;
 }
 
 }  // namespace gleaner::scanner

@@ -8,6 +8,8 @@
 #include "lib/os/log.h"
 #include "scanner/cycle.h"
 #include "scanner/ledger.h"
+#include "scanner/live/requests.h"
+#include "scanner/live/server.h"
 #include "scanner/pacer.h"
 #include "scanner/world/stopped_world.h"
 
@@ -28,6 +30,7 @@ class Schedule {
     while (!mailbox.retiring) {
       const std::uint32_t rung = mailbox.doorbell;
       run_errand();
+      live::send_wanted_report();
       if (os::now() >= next_tick) {
         if (!tick()) return;
         next_tick = os::now() + kTick;
@@ -57,6 +60,7 @@ class Schedule {
     };
     call->result = make_call();
     if (call->result >= 0) call->result = os::call_on_log_relay(make_call);
+    if (call->result >= 0) call->result = live::call_on_server(make_call);
     mailbox.give_up = false;
     mailbox.errand = nullptr;
     os::advance(mailbox.progress);
@@ -75,6 +79,7 @@ class Schedule {
     pace_ = plan_pace(config_, baseline, memory_limit_);
     mailbox.hold_back_level.set(pace_.hold_back);
     mailbox.headroom.set(pace_.headroom);
+    note_goal(pace_.trigger);
   }
 
   [[nodiscard]] Nanos next_cycle_time(std::size_t usage) const {
@@ -84,6 +89,13 @@ class Schedule {
     // Growth rings no bell short of the trigger, so a short period needs a look of its own.
     if (usage < pace_.grown) return os::now() + config_.period;
     return last_cycle_end + std::max(config_.period, rest);
+  }
+
+  [[nodiscard]] std::string_view trigger(bool forced) const {
+    if (forced) return "forced";
+    if (config_.stress) return "stress";
+    if (heap::usage() < pace_.trigger) return "period";
+    return pace_.trigger < plan_pace(config_, baseline, {}).trigger ? "memory_limit" : "growth";
   }
 
   [[nodiscard]] Mode safe_mode() const {
@@ -115,13 +127,13 @@ class Schedule {
                                mailbox.give_up,
                                expect_to_remove,
                                wake_waiters};
-    const CycleTimer timer;
+    const CycleStart start{trigger(request.forced)};
     const CycleOutcome outcome = run_cycle(request);
     mailbox.in_cycle.set(false);
     mailbox.last_cycle_gave_up.set(mailbox.give_up);
     learn_from(outcome);
     replan();
-    enter_in_ledger(request, outcome, timer, pace_.trigger);
+    enter_in_ledger(request, outcome, start);
     if (!mailbox.give_up) mailbox.cycles_served = asked;
     wake_waiters();
   }

@@ -15,6 +15,7 @@ TESTS = Path(__file__).resolve().parent
 ROOT = TESTS.parent
 BUILD = ROOT / os.environ.get("BUILD_DIR", "build")
 LIBRARY = BUILD / "libgleaner.so"
+COMMAND = BUILD / "gleaner"
 PRELOAD = BUILD / "tests/preload"
 SCENARIOS = PRELOAD / "scenarios"
 MIB = 1 << 20
@@ -34,6 +35,11 @@ TRACE_LINE = re.compile(
     r"(?:, \d+ blocks returned)?(?P<survey>, survey only)?(?:, over pause target)?"
 )
 
+START_LINE = re.compile(
+    r"gleaner: active in process (?P<pid>\d+), version \S+, mode (?P<mode>\w+), "
+    r"barrier (?P<barrier>\w+), program (?P<program>.*)"
+)
+
 
 @dataclass
 class Result:
@@ -50,8 +56,9 @@ class Result:
 
 
 def read_trace(text):
-    """Splits gleaner's output into trace lines, as matches, and all other lines."""
-    lines = [(TRACE_LINE.fullmatch(line), line) for line in text.splitlines()]
+    """Splits gleaner's output into cycles, as matches, and all other lines but start-up lines."""
+    lines = [(TRACE_LINE.fullmatch(line), line) for line in text.splitlines()
+             if not START_LINE.fullmatch(line)]
     return [match for match, _ in lines if match], [line for match, line in lines if not match]
 
 

@@ -14,7 +14,7 @@ UNTOUCHED, GONE = 1, 0
 
 def last_report(name, *arguments, **options):
     result = run_scenario(name, *arguments, **options)
-    assert result.stderr == ""
+    assert read_trace(result.stderr) == ([], [])
     return result.reports()[-1]
 
 

@@ -5,6 +5,7 @@
 #include <cerrno>
 #include <cstdio>
 
+#include "lib/report/version.h"
 #include "tools/common/error.h"
 #include "tools/common/format.h"
 
@@ -14,7 +15,7 @@ namespace {
 // Each subcommand does its work in its callback, and fails by throwing Error.
 Exit parse_and_run(int count, char** arguments) {
   CLI::App app("Runs programs on gleaner, and tells what they leak.", "gleaner");
-  app.set_version_flag("--version", "gleaner " GLEANER_VERSION);
+  app.set_version_flag("--version", "gleaner " + std::string(kVersion));
   app.require_subcommand(0, 1);
   try {
     app.parse(count, arguments);

@@ -13,6 +13,9 @@ namespace {
 constexpr File kStandardError{2};
 constexpr int kAppend = O_WRONLY | O_APPEND | O_CREAT | O_NONBLOCK;
 
+Text as_plain_warning(const Text& message) { return Text() << "gleaner: " << message.view(); }
+
+constinit auto* format_warning = as_plain_warning;
 constinit Text path_pattern;
 constinit struct stat first_standard_error {};
 
@@ -141,7 +144,9 @@ void log_line(const Text& line) {
   write_to_standard_error(whole);
 }
 
-void warn(const Text& message) { log_line(Text() << "gleaner: " << message.view()); }
+void warn(const Text& message) { log_line(format_warning(message)); }
+
+void set_warning_format(Text (*format)(const Text& message)) { format_warning = format; }
 
 void start_log_relay() {
   if (relay.thread.id() != 0) return;  // The last one is still stuck in a write.

@@ -11,8 +11,9 @@ void set_log_destination(std::string_view path);
 // Any thread may log. A line is written whole, by one system call.
 void log_line(const Text& line);
 
-// A line that starts with "gleaner: ".
+// A line that starts with "gleaner: ", unless another format is set before the program runs.
 void warn(const Text& message);
+void set_warning_format(Text (*format)(const Text& message));
 
 // The collector has descriptors of its own, so it cannot reach standard error. Its lines pass
 // through a second thread, which a thread of the program's starts.

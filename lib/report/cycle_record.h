@@ -4,7 +4,6 @@
 #include <cstdint>
 #include <string_view>
 
-#include "lib/base/text.h"
 #include "lib/base/units.h"
 
 namespace gleaner {
@@ -36,9 +35,17 @@ struct CycleRecord {
   std::uint64_t returned_blocks = 0;  // In total; see gleaner_stats.
   bool survey_only = false;
   bool over_pause_target = false;
-};
 
-// One line, with no newline, that begins exactly as a line of Go's gctrace does.
-Text format_trace_line(const CycleRecord& cycle);
+  // The text format has none of these.
+  std::string_view trigger;
+  std::string_view cancelled;  // Why, if it was.
+  Nanos duration = 0;
+  std::uint64_t stops = 0;
+  Nanos stop_time = 0;
+  std::uint64_t reclaimed = 0;
+  std::uint64_t resident = 0;  // Of the whole process, afterwards.
+  std::uint64_t disk_used = 0;
+  std::uint64_t disk_limit = 0;
+};
 
 }  // namespace gleaner

@@ -1,7 +1,9 @@
-// The trace line. docs/trace.md describes each field.
+// The text format of the trace.
+#include "lib/report/trace.h"
+
 #include <algorithm>
 
-#include "lib/report/cycle_record.h"
+#include "lib/report/version.h"
 
 namespace gleaner {
 namespace {
@@ -75,6 +77,12 @@ Text format_trace_line(const CycleRecord& cycle) {
   append_go_fields(line, cycle);
   append_own_fields(line, cycle);
   return line;
+}
+
+Text format_start_line(Origin origin, const Config& config, std::string_view program) {
+  return Text() << kStartLinePrefix << origin.process << ", version " << kVersion << ", mode "
+                << name_of(config.mode) << ", barrier " << name_of(config.barrier) << ", program "
+                << Untrusted{program};
 }
 
 }  // namespace gleaner

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "lib/report/cycle_record.h"
+#include "lib/report/trace.h"
 
 namespace gleaner {
 namespace {
