@@ -37,8 +37,8 @@ struct CycleRecord {
   bool over_pause_target = false;
 
   // The text format has none of these.
-  std::string_view trigger;
-  std::string_view cancelled;  // Why, if it was.
+  std::string_view trigger{};
+  std::string_view cancelled{};  // Why, if it was.
   Nanos duration = 0;
   std::uint64_t stops = 0;
   Nanos stop_time = 0;
