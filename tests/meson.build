@@ -1,3 +1,4 @@
 subdir('unit')
 subdir('preload')
 subdir('leak_sites')
+subdir('suites')
