@@ -31,7 +31,6 @@ constinit Orders orders;
 constinit bool abandoned = false;  // It did not take an order in time, and takes no more.
 
 bool open_listener() {
-  constexpr int kPassRights = 83;  // Of Linux 6.16.
   listener = os::File(os::call(SYS_socket, AF_UNIX, SOCK_SEQPACKET | kSocketFlags, 0));
   if (!listener.is_open()) return false;
   const int no = 0;

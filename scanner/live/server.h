@@ -8,6 +8,8 @@
 
 namespace gleaner::live {
 
+inline constexpr int kPassRights = 83;  // A socket option of Linux 6.16.
+
 // For the collector. If the system refuses, the process only goes without a channel.
 void start_server(const Config& config);
 void stop_server();
