@@ -15,7 +15,7 @@ using gleaner::pointer_to;
 constexpr std::size_t kMostBlocks = 64 << 20;
 
 // gleaner maps its heap and its tables here, far from anything that the kernel places.
-constexpr Range kGleanersZone{0x4000'0000'0000, 0x5000'0000'0000};
+constexpr Range kGleanersZone{0x4000'0000'0000, 0x5400'0000'0000};
 
 Range gleaners_data() {
   Range data;
@@ -55,7 +55,7 @@ class Scan {
  public:
   explicit Scan(BlockTable& table) : table_(table) {
     table.for_each([&](std::size_t index) {
-      if (count_ == kMostBlocks) abort();
+      if (count_ == kMostBlocks || !kGleanersZone.contains(table.memory_of(index).start)) abort();
       table[index].reached = 0;
       starts_[count_++] = index;
     });

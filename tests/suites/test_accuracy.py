@@ -42,6 +42,7 @@ def test_skipped_frees_are_found(scripts, tmp_path, program, mode, random_mib):
     print(f"{program}, {mode}, {random_mib} MiB random: skipped {skipped / MIB:.1f} MiB, "
           f"unreachable {unreachable / skipped:.2%}, of which found "
           f"{totals['found'] / unreachable:.2%}")
+    assert unreachable > skipped / 2, "the plain scan excuses too much"
     assert totals["found"] >= 0.99 * unreachable
 
 

@@ -1,0 +1,54 @@
+#!/bin/bash
+# soak needs: util-linux
+# Runs tests of the quick suite with fewer rights. They must have been built.
+# usage: confined.sh root|user|container [pytest argument...]
+#
+#     root        As the caller.
+#     user        As nobody, if the caller is root.
+#     container   With the capabilities and the seccomp filter that Docker gives by default.
+#
+# WITHOUT_UFFD=1 says that the kernel lacks the uffd barrier.
+set -euo pipefail
+cd "$(dirname "$0")/../.."
+build=$(realpath "${BUILD_DIR:-build}")
+rights=$1
+shift
+
+# Another user may be unable to reach the project, so the tests run from a copy.
+copy=$(mktemp -d)
+trap 'rm -rf "$copy"' EXIT
+mkdir -p "$copy/build/tests"
+cp -r pytest.ini tests "$copy"
+find "$build" -maxdepth 1 -type f -executable -exec cp -t "$copy/build" {} +
+mkdir "$copy/build/tests/preload"
+find "$build/tests/preload" -maxdepth 1 -type f -exec cp -t "$copy/build/tests/preload" {} +
+chmod -R a+rX "$copy"
+cd "$copy"
+export BUILD_DIR=build
+
+confine=(env) left_out=()
+case $rights in
+  root) ;;
+  user)
+    ((EUID != 0)) || confine=(setpriv --reuid nobody --regid nogroup --clear-groups
+      env -u TMPDIR HOME=/nonexistent USER=nobody LOGNAME=nobody)
+    ;;
+  container)
+    WITHOUT_UFFD=1
+    capabilities=-all,+audit_write,+chown,+dac_override,+fowner,+fsetid,+kill,+mknod,+net_raw
+    capabilities+=,+net_bind_service,+setfcap,+setgid,+setpcap,+setuid,+sys_chroot
+    confine=("$build/tests/suites/container_filter")
+    ((EUID != 0)) || confine+=(setpriv --bounding-set "$capabilities")
+    ;;
+  *) echo "confined.sh: root, user or container, not $rights" >&2 && exit 2 ;;
+esac
+
+barriers=mprotect,uffd,none expected=uffd
+[ -z "${WITHOUT_UFFD:-}" ] || barriers=mprotect,none expected=mprotect
+chosen=$("${confine[@]}" env LD_PRELOAD="$copy/build/libgleaner.so" GLEANER_TRACE=1 \
+  timeout 120 build/tests/preload/scenarios leaks_leave 2>&1 | grep -oP 'barrier \K\w+' | sort -u)
+echo "As $("${confine[@]}" id -un), GLEANER_BARRIER=auto takes $chosen."
+[ "$chosen" = "$expected" ]
+
+"${confine[@]}" /usr/bin/python3 -m pytest -p no:cacheprovider --barriers "$barriers" \
+  "${left_out[@]}" "$@"
