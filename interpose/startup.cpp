@@ -59,7 +59,7 @@ void read_options() {
   // The complaints go to the log that the options name, so they are read twice if there are any.
   static constinit bool has_complaints = false;
   load_config(config, environment(), [](const Text&) { has_complaints = true; });
-  os::set_log_destination(config.log.view());
+  scanner::open_log(config);
   if (has_complaints) load_config(config, environment(), os::warn);
   config.spill_dir = os::absolute_path(config.spill_dir.view());
 }
@@ -74,6 +74,7 @@ void read_options() {
     free(trial);
     if (!reaches_us) return os::warn(Text() << "inactive: the program uses another malloc");
   }
+  scanner::announce_start();
   if (config.stress) scanner::start_collector();
 }
 

@@ -60,7 +60,9 @@ void run_collector() {
     os::log_through_relay();
     world::process_files.open();
     parking::open_spill_directory(*settings);
+    if (settings->live) live::start_server(*settings);
     follow_schedule(*settings);
+    live::stop_server();
     barrier::disarm_all_threads();
   } else {
     rule_out_collector("the collector may not have descriptors of its own");
@@ -123,6 +125,7 @@ void configure(const Config& config) {
   own_process = os::process_id();
   open_ledger();
   live::beacon.mode = config.mode;
+  live::beacon.heap_bytes = heap::address_of_usage();
   live::beacon.collector_level = &heap::policy.attention;
   live::beacon.invalid_frees = &heap::counters.invalid_frees;
   // These modes act or report on the mark alone, so it must be as exact as can be from the start.

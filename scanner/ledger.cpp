@@ -60,6 +60,11 @@ CycleRecord complete_record(const CycleRequest& request, const CycleOutcome& out
   record.reclaimed = request.mode == Mode::kReclaim ? outcome.removed : 0;
   record.returned_blocks = heap::counters.returned_blocks.get();
   record.resident = resident_bytes();
+  if (request.mode == Mode::kPark) {
+    const parking::DiskUse disk = parking::disk_use(request.config);
+    record.disk_used = disk.used;
+    record.disk_limit = disk.limit;
+  }
   return record;
 }
 

@@ -2,6 +2,7 @@
 
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 
 #include <algorithm>
@@ -15,6 +16,7 @@
 #include "lib/os/seccomp.h"
 #include "lib/os/signals.h"
 #include "lib/os/thread.h"
+#include "scanner/live/server.h"
 
 namespace gleaner::scanner {
 namespace {
@@ -57,7 +59,16 @@ constexpr auto kCalls = std::to_array<Call>({
     {kOptional, SYS_rt_sigpending}, {kOptional, SYS_rt_sigtimedwait}, {kOptional, SYS_getsockopt},
     {kOptional, SYS_clock_gettime, {CLOCK_THREAD_CPUTIME_ID}}, {kOptional, SYS_clock_getres},
     {kOptional, SYS_nanosleep}, {kOptional, SYS_sched_getaffinity}, {kOptional, SYS_getgroups},
-    {kOptional, SYS_getcwd}, {kOptional, SYS_ppoll}});
+    {kOptional, SYS_getcwd}, {kOptional, SYS_ppoll},
+    {kOptional, SYS_socket, {AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC}},
+    {kOptional, SYS_socketpair, {AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC}},
+    {kOptional, SYS_bind}, {kOptional, SYS_listen}, {kOptional, SYS_accept4},
+    {kOptional, SYS_setsockopt, {3, SOL_SOCKET, live::kPassRights}},
+    {kOptional, SYS_getsockopt, {3, SOL_SOCKET, SO_PEERCRED}}, {kOptional, SYS_getresuid},
+    {kOptional, SYS_recvfrom, {3, 0, 0, MSG_DONTWAIT}},
+    {kOptional, SYS_sendto, {3, 0, 0, MSG_DONTWAIT | MSG_NOSIGNAL}},
+    {kOptional, SYS_sendmsg, {3, 0, MSG_DONTWAIT | MSG_NOSIGNAL}},
+    {kOptional, SYS_memfd_create, {0, MFD_CLOEXEC}}});
 // clang-format on
 
 // The kernel has ignored RLIMIT_LOCKS since 2.4, and exec keeps it.

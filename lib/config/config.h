@@ -32,6 +32,7 @@ struct Config {
   std::optional<std::uint64_t> sample;
   bool quarantine{};
   bool abort_on_bad_free{};
+  bool live{};
   bool stress{};
   bool verify{};
   bool poison{};

@@ -151,6 +151,9 @@ constexpr std::array kOptions{
            "a size from 1 to 1G such as 64K, all or off",
            "The mean allocation between two call stacks that are sampled for the report. `all` "
            "takes every stack, for tests and short runs."},
+    Option{"LIVE", "1", store<&Config::live, parse_switch>, kSwitch,
+           "Whether the collector answers `gleaner stats`, `top`, `collect` and `report` on a Unix "
+           "socket, for root and the same user."},
     Option{"STRESS", "0", store<&Config::stress, parse_switch>, kSwitch,
            "For tests: runs full cycles back to back from start-up, ignoring every threshold."},
     Option{"VERIFY", "0", store<&Config::verify, parse_switch>, kSwitch,

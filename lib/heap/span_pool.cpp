@@ -102,6 +102,8 @@ std::size_t listed_bytes() {
   return units * kUnitSize;
 }
 
+const void* address_of_usage() { return &used_bytes; }
+
 std::size_t exact_usage() {
   std::size_t bytes = 0;
   for_each_span([&](LockedSpan& span) {

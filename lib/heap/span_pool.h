@@ -12,6 +12,7 @@ namespace gleaner::heap {
 
 // Bytes in allocated slots that are not parked, as of each span's last census.
 std::size_t usage();
+const void* address_of_usage();  // For a reader outside the process.
 
 // The same, from a fresh census of every span.
 std::size_t exact_usage();

@@ -114,6 +114,14 @@ bool uffd_works() {
   return *verdict;
 }
 
+std::string_view why_uffd_fails() {
+  if (device.number() == -ENOSYS) return "the kernel has no userfaultfd, or a sandbox hides it";
+  if (device.number() == -EPERM || device.number() == -EACCES) {
+    return "userfaultfd is refused, as by Docker's default seccomp profile";
+  }
+  return process_files.pagemap.is_open() ? "it needs Linux 6.7" : "/proc/self/pagemap is closed";
+}
+
 void forget_uffd() {
   device = {};
   verdict.reset();

@@ -246,6 +246,8 @@ Outcome park_leaks(const Request& request) {
 
 bool set_memory_locked(bool locked) { return memory_is_locked.exchange(locked); }
 
+DiskUse disk_use(const Config& config) { return {spill.written(), spill.limit(config)}; }
+
 void open_spill_directory(const Config& config) { spill.begin_afresh(config); }
 
 }  // namespace gleaner::parking

@@ -35,6 +35,12 @@ Outcome park_leaks(const Request& request);
 // Returns what was true before.
 bool set_memory_locked(bool locked);
 
+struct DiskUse {
+  std::size_t used = 0;
+  std::size_t limit = 0;
+};
+DiskUse disk_use(const Config& config);
+
 // For a new collector, which has none of the old one's descriptors.
 void open_spill_directory(const Config& config);
 

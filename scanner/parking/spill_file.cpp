@@ -21,6 +21,10 @@ bool is_zeros(const char* page) {
                      [](std::uint64_t word) { return word == 0; });
 }
 
+std::size_t limit_on(const struct statfs& disk, const Config& config, std::size_t written) {
+  return config.spill_limit.value_or((disk.f_bavail * disk.f_bsize + written) / 2);
+}
+
 os::File create_unlinked(os::File directory) {
   if (!directory.is_open()) return directory;
   const os::File file = os::File::open(".", O_TMPFILE | O_RDWR | O_EXCL, directory);
@@ -56,6 +60,12 @@ bool SpillFile::open(const Config& config) {
   return true;
 }
 
+std::size_t SpillFile::limit(const Config& config) const {
+  struct statfs disk {};
+  if (hopeless_ || os::call(SYS_fstatfs, directory_.number(), &disk) != 0) return 0;
+  return std::min(limit_on(disk, config, written_), disk.f_bavail * disk.f_bsize + written_);
+}
+
 bool SpillFile::prepare(const Config& config, std::size_t bytes, Address end, bool reused) {
   if (hopeless_ || ((!file_.is_open() || reused) && !open(config))) return false;
 
@@ -65,8 +75,7 @@ bool SpillFile::prepare(const Config& config, std::size_t bytes, Address end, bo
   }
   hopeless_ = disk.f_type == TMPFS_MAGIC || disk.f_type == RAMFS_MAGIC;
   if (hopeless_) return refuse("it is memory, not a disk");
-  const std::size_t free = disk.f_bavail * disk.f_bsize;
-  if (written_ + bytes > config.spill_limit.value_or((free + written_) / 2)) {
+  if (written_ + bytes > limit_on(disk, config, written_)) {
     return refuse("the limit on disk use is reached");
   }
   if (offset_of(end) > size_) {

@@ -31,6 +31,10 @@ class SpillFile {
 
   [[nodiscard]] bool was_mapped(Range pages) const { return mapped_.overlaps(pages); }
 
+  [[nodiscard]] std::size_t written() const { return written_; }
+  // What written() may reach. Zero if the directory will not do.
+  [[nodiscard]] std::size_t limit(const Config& config) const;
+
   // Replaces `pages` with what was written for them. On failure they may have been unmapped.
   bool map(Range pages);
 

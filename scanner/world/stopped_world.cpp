@@ -9,6 +9,7 @@
 #include "lib/base/fields.h"
 #include "lib/os/log.h"
 #include "lib/os/memory.h"
+#include "scanner/live/server.h"
 #include "scanner/world/interruptions.h"
 #include "scanner/world/process_files.h"
 #include "scanner/world/signal_actions.h"
@@ -118,7 +119,12 @@ bool still_ignores_signal(int thread) {
 }
 
 bool is_ours(int thread) {
-  return thread == process_files.collector || thread == os::log_relay_thread();
+  return thread == process_files.collector || thread == os::log_relay_thread() ||
+         thread == live::server_thread();
+}
+
+std::size_t count_ours() {
+  return 1 + (os::log_relay_thread() != 0 ? 1 : 0) + (live::server_thread() != 0 ? 1 : 0);
 }
 
 }  // namespace
@@ -149,7 +155,7 @@ bool StoppedWorld::ask_new_threads() {
   const std::size_t before = known.size();
   // One system call usually settles it, provided that no exempt thread has made way for a new one.
   const auto stopped = std::ranges::count_if(threads(), &StoppedThread::frame);
-  const std::size_t ours = os::log_relay_thread() != 0 ? 2 : 1;
+  const std::size_t ours = count_ours();
   if (before > 0 && exempt.size() == 0 && count_threads() == stopped + ours) return false;
 
   std::size_t listed = 0;
@@ -248,7 +254,7 @@ std::size_t count_threads() {
 }
 
 bool program_is_alive() {
-  if (!process_files.tasks.is_open() || count_threads() > 3) return true;
+  if (!process_files.tasks.is_open() || count_threads() > count_ours() + 1) return true;
   bool alive = false;
   const bool read = process_files.tasks.for_each_number([&](int thread) {
     alive = alive || (!is_ours(thread) && condition_of(thread) != Condition::kExempt);

@@ -53,7 +53,7 @@ struct StopTimes {
 // The stops since the last call.
 StopTimes take_stop_times();
 
-// The collector's own two included.
+// The collector's own three included.
 std::size_t count_threads();
 
 // False once only gleaner's threads are left.
