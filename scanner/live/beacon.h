@@ -19,6 +19,6 @@ struct Beacon {
   const void* invalid_frees = nullptr;
 };
 
-[[gnu::used]] inline constinit Beacon beacon;
+extern constinit Beacon beacon;
 
 }  // namespace gleaner::live

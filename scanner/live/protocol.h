@@ -44,7 +44,8 @@ using Sentence = std::array<char, 96>;  // Ends at a NUL.
 struct Reply {
   std::uint32_t version = kProtocolVersion;
   Status status{};
-  std::uint64_t ticket = 0;  // A cycle asked for by kCollect is over when `served` has reached it.
+  std::uint64_t asked =
+      0;  // A cycle is over when `served` reaches what this was once it was asked.
   std::uint64_t served = 0;
   Mode mode{};
   std::uint8_t in_cycle = 0;
@@ -52,11 +53,15 @@ struct Reply {
   Sentence trouble{};  // Why the request failed, or else why the last cycle was cancelled.
   gleaner_stats stats{};
 };
-inline constexpr std::size_t kShortReply = offsetof(Reply, ticket);
+inline constexpr std::size_t kShortReply = offsetof(Reply, asked);
 
 inline void copy_text(std::string_view text, Sentence& into) {
   into = {};
   std::copy_n(text.begin(), std::min(text.size(), into.size() - 1), into.begin());
+}
+
+inline std::string_view text_of(const Sentence& sentence) {
+  return {sentence.begin(), std::ranges::find(sentence, '\0')};
 }
 
 struct SocketAddress {

@@ -5,9 +5,13 @@
 #include <cstring>
 
 #include "scanner/ledger.h"
+#include "scanner/live/beacon.h"
 #include "scanner/schedule.h"
 
 namespace gleaner::live {
+
+[[gnu::used]] constinit Beacon beacon;
+
 namespace {
 
 using scanner::mailbox;
@@ -34,9 +38,9 @@ void send_and_close(os::File connection, Reply reply, std::size_t size, os::File
   connection.close();
 }
 
-void send_state(const Config& config, os::File connection, std::uint64_t ticket) {
+void send_state(const Config& config, os::File connection) {
   // `served` is read first, so the figures hold every cycle that it counts.
-  Reply reply{.ticket = ticket,
+  Reply reply{.asked = mailbox.cycles_asked,
               .served = mailbox.cycles_served,
               .mode = config.mode,
               .in_cycle = mailbox.in_cycle.get(),
@@ -51,10 +55,11 @@ void answer(const Config& config, os::File connection, const Request& request) {
   if (request.version != kProtocolVersion) return turn_away(connection, Status::kNotUnderstood);
   switch (request.command) {
     case Command::kStatistics:
-      return send_state(config, connection, 0);
+      return send_state(config, connection);
     case Command::kCollect:
-      send_state(config, connection, ++mailbox.cycles_asked);
-      return os::advance(mailbox.doorbell);
+      ++mailbox.cycles_asked;
+      os::advance(mailbox.doorbell);
+      return send_state(config, connection);
     case Command::kReport:
       if (long nobody = kNobody;
           !waiting_for_report.compare_exchange_strong(nobody, connection.number())) {

@@ -49,6 +49,15 @@ std::string terminal_safe(std::string_view text) {
   return safe;
 }
 
+std::string quoted_safe(std::string_view text) {
+  std::string quoted = "\"";
+  for (const char letter : terminal_safe(text)) {
+    if (letter == '"' || letter == '\\') quoted += '\\';
+    quoted += letter;
+  }
+  return quoted + '"';
+}
+
 std::string format_size(double bytes) {
   if (std::abs(bytes) < 1023.5) return fmt::format("{} B", std::lround(bytes));
   for (const char* unit : {"KiB", "MiB", "GiB", "TiB"}) {

@@ -11,6 +11,9 @@ namespace gleaner::tools {
 // like. Newlines are control characters too.
 std::string terminal_safe(std::string_view text);
 
+// terminal_safe(text) as a string of JSON, or a label of Prometheus, with its quotes.
+std::string quoted_safe(std::string_view text);
+
 // `512 B`, `1.50 KiB`, `64.0 MiB`, `-120 GiB`.
 std::string format_size(double bytes);
 
