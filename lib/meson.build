@@ -6,6 +6,7 @@ core_sources += files(
   'heap/large_density.cpp',
   'heap/page_heap.cpp',
   'heap/page_release.cpp',
+  'heap/quarantine.cpp',
   'heap/scavenger.cpp',
   'heap/span.cpp',
   'heap/span_pool.cpp',

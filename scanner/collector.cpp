@@ -12,10 +12,12 @@
 #include "scanner/barrier/protection.h"
 #include "scanner/class_tuning.h"
 #include "scanner/cycle.h"
+#include "scanner/exactness.h"
 #include "scanner/ledger.h"
 #include "scanner/live/beacon.h"
 #include "scanner/live/server.h"
 #include "scanner/parking/parker.h"
+#include "scanner/quarantine.h"
 #include "scanner/sandbox.h"
 #include "scanner/schedule.h"
 #include "scanner/world/process_files.h"
@@ -47,6 +49,8 @@ void rule_out_collector(std::string_view why) {
   os::warn(Text() << "not collecting: " << why);
 }
 
+bool has_work() { return settings->mode != Mode::kOff || settings->quarantine; }
+
 // A filter may forbid even getpid, and then also forbids the collector.
 bool is_vfork_child() {
   const int process = os::process_id();
@@ -73,8 +77,9 @@ void run_collector() {
 
 // Sets the level at which a process without a collector needs attention.
 void await_growth() {
-  const bool at_once = settings->stress && settings->mode != Mode::kOff;
-  heap::policy.attention.set(at_once ? 0 : usage_that_needs_collector(*settings));
+  const Pace pace = pace_without_collector(*settings);
+  heap::policy.attention.set(settings->stress && has_work() ? 0 : pace.grown);
+  heap::policy.quarantine_budget.set(pace.quarantine);
 }
 
 // With no cycles, nothing else would make up for frees that went uncounted.
@@ -128,12 +133,13 @@ void configure(const Config& config) {
   live::beacon.heap_bytes = heap::address_of_usage();
   live::beacon.collector_level = &heap::policy.attention;
   live::beacon.invalid_frees = &heap::counters.invalid_frees;
-  // These modes act or report on the mark alone, so it must be as exact as can be from the start.
-  if (config.mode == Mode::kReclaim || config.mode == Mode::kReport) {
+  mark_must_be_exact = config.mode == Mode::kReclaim || config.mode == Mode::kReport;
+  if (mark_must_be_exact) {
     heap::policy.pad_from = 0;
     always_scrub_small_classes();
   }
   if (config.mode == Mode::kPark) heap::policy.pad_from = kPaddedWhenParking;
+  heap::policy.quarantines = config.quarantine;
   await_growth();
 }
 
@@ -143,7 +149,11 @@ void announce_start() {
 }
 
 void heap_grew(std::size_t bytes) {
-  if (settings->mode == Mode::kOff || cannot_run.get()) return recount_heap();
+  if (!has_work() || cannot_run.get()) {
+    relieve_quarantine();
+    if (heap::usage() >= heap::policy.attention.get()) recount_heap();
+    return;
+  }
   if (mailbox.in_cycle.get()) return hold_back(bytes);
   if (thread.id() != 0) {
     // The collector sets the next level when it wakes, which on a busy machine may be late.
@@ -152,11 +162,13 @@ void heap_grew(std::size_t bytes) {
     return hold_back(bytes);
   }
   // A signal handler may have interrupted this very thread while it held the lock.
-  if (!control.is_held_by_this_thread()) start_collector();
+  if (control.is_held_by_this_thread()) return;
+  start_collector();
+  if (next_start_attempt != 0 && thread.id() == 0) relieve_quarantine();
 }
 
 void start_collector() {
-  if (settings->mode != Mode::kOff && !is_vfork_child()) start(os::Held(control));
+  if (has_work() && !is_vfork_child()) start(os::Held(control));
 }
 
 void open_collector_files() {
@@ -165,7 +177,7 @@ void open_collector_files() {
 }
 
 void collect() {
-  if (settings->mode == Mode::kOff || is_vfork_child()) return;
+  if (!has_work() || is_vfork_child()) return;
   heap::flush_this_thread();
   const std::uint64_t ticket = ++mailbox.cycles_asked;
   os::advance(mailbox.doorbell);
@@ -243,6 +255,7 @@ void collector_after_fork() {
   mailbox.in_cycle.set(false);
   mailbox.cycles_served = mailbox.cycles_asked.load();
   // Most children soon exec or exit. Only growth of their own earns them a thread.
+  heap::counters.quarantined_bytes.set(0);
   heap::policy.attention.set(heap::usage() + settings->min_growth);
   if (settings->stress) start_collector();
 }

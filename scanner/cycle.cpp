@@ -7,6 +7,7 @@
 #include "scanner/pacer.h"
 #include "scanner/parking/comebacks.h"
 #include "scanner/parking/parker.h"
+#include "scanner/quarantine.h"
 #include "scanner/sweeper.h"
 #include "scanner/world/process_files.h"
 #include "scanner/world/signal_actions.h"
@@ -47,7 +48,7 @@ class Cycle {
     if (!roots::list_mappings()) return marking_.cancel("the mappings cannot be listed");
     parking::welcome_comebacks(request_.number);
     if (!table.whiten_heap()) return marking_.cancel("there is no memory for the marks");
-    record_.heap_at_start = outcome_.usage_at_start = heap::usage();
+    record_.heap_at_start = outcome_.usage_marked = heap::usage();
     return true;
   }
 
@@ -59,6 +60,10 @@ class Cycle {
 
   bool is_worth_going_on() {
     if (request_.config.stress) return true;
+    if (request_.mode == Mode::kOff) {
+      record_.live = heap::usage();
+      return false;
+    }
     // A table that moves as it is surveyed hides all that it holds, but hardly several times
     // running.
     constexpr int kSecondLooks = 4;
@@ -83,12 +88,17 @@ class Cycle {
     const Nanos start = os::now();
     const Disposal reclaim =
         request_.config.poison ? Disposal::kPoisonAndReclaim : Disposal::kReclaim;
-    const Tally tally =
-        sweep(table, request_.mode == Mode::kReclaim ? reclaim : Disposal::kMarkLeaked);
-    record_.leaked = tally.lost;
+    const Disposal keep =
+        request_.mode == Mode::kOff ? Disposal::kCountOnly : Disposal::kMarkLeaked;
+    const Tally tally = sweep(table, request_.mode == Mode::kReclaim ? reclaim : keep);
+    record_.leaked = request_.mode == Mode::kOff ? 0 : tally.lost;
     record_.live = tally.reached;
+    if (heap::policy.quarantines && marking_.trace_from_leaks()) {
+      outcome_.removed = outcome_.released = sweep_quarantine(table);
+      request_.on_progress();
+    }
     if (request_.mode == Mode::kReclaim) {
-      outcome_.removed = tally.lost;
+      outcome_.removed += tally.lost;
       outcome_.can_remove = true;
     } else if (request_.mode == Mode::kPark) {
       const parking::Outcome parked =
@@ -96,7 +106,7 @@ class Cycle {
                                request_.on_progress});
       separate_stuck_classes(parked.stuck, tally.reached);
       record_.parked = parked.parked;
-      outcome_.removed = parked.removed;
+      outcome_.removed += parked.removed;
       outcome_.can_remove = parked.disk_works;
       account_for_stops(outcome_);
     }

@@ -5,11 +5,13 @@
 //              only a candidate. If there is little of it, the cycle ends here, unnoticed.
 //              A cycle that is sure to go on leaves this until the barrier is on.
 // 3. confirm   Turn the barrier on, and scan all black memory again for pointers to white blocks.
-//              Repeat over the pages dirtied meanwhile, while that makes them fewer.
+//              Repeat over the pages dirtied meanwhile, while that makes them fewer. If much was
+//              allocated meanwhile, that turns white first.
 // 4. remark    Stop the threads. Scan the last dirty pages and the roots. If that would overrun the
 //              pause target, let the threads go and return to 3, slowing them if that keeps
 //              happening. What is now white is garbage.
 // 5. dispose   Beside the program again: reclaim the garbage, or park it, or only count it.
+//              Quarantined blocks that are white are freed.
 //
 // Invariant [doubt-cancels]: nothing is disposed of unless steps 1 to 4 all succeeded.
 #pragma once
@@ -27,18 +29,21 @@ struct CycleRequest {
   const Config& config;
   Mode mode;
   std::uint64_t number;
-  bool expects_leaks;  // The last cycle found many, so a survey would only be repeated.
+  bool expects_leaks;  // Or the quarantine is full: either way a survey would be wasted.
   bool forced;         // Asked for by the program: nothing is too little.
   const std::atomic<bool>& give_up;  // The collector is needed out of the way.
   FunctionRef<void()> on_leak_found;
   FunctionRef<void()> on_progress;  // Usage may have fallen.
+  FunctionRef<bool()> is_holding_back;
+  std::size_t processors;
 };
 
 struct CycleOutcome {
-  std::string_view cancelled;  // Why, if it was.
-  CycleRecord record;          // The parts that the cycle knows.
-  std::size_t usage_at_start = 0;
-  std::size_t removed = 0;  // Bytes of blocks that no longer count as usage.
+  std::string_view cancelled;    // Why, if it was.
+  CycleRecord record;            // The parts that the cycle knows.
+  std::size_t usage_marked = 0;  // When blocks were last turned white.
+  std::size_t removed = 0;       // Bytes of blocks that no longer count as usage.
+  std::size_t released = 0;      // The part of them that left the quarantine.
   bool can_remove = false;
   std::uint64_t stops = 0;
   Nanos stop_time = 0;

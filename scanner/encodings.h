@@ -3,32 +3,37 @@
 // SWI-Prolog keep it for each segment of a growing array. Only the collector uses this.
 #pragma once
 
-#include <span>
-
+#include "lib/base/function_ref.h"
+#include "lib/os/x86_64/pointer_filter.h"
 #include "scanner/mark_table.h"
 
 namespace gleaner::scanner {
 
-class Decoder {
- public:
-  // Looks only for the blocks that are white now. False if there is no memory for that.
-  [[nodiscard]] bool prepare(const MarkTable& table);
+// Up to here a block's address minus its size is an ordinary pointer just past the header of the
+// block before, as every Python object has. So it counts only in a table of such values.
+inline constexpr std::size_t kMostAmbiguousSize = 256;
 
-  // The values that the pointer filter must let through.
-  [[nodiscard]] Range targets() const { return targets_; }
+// What the pointer filter must look for. With `segments`, it also notes in the table where the
+// values for the white blocks would lie.
+cpu::Targets targets_for(const MarkTable& table, bool segments);
 
-  // `piece` is part of `memory`, and the filter has just found `pointers` in it. Writes after them
-  // the addresses that its words may stand for, and returns their end: at most one for each byte.
-  Address* decode(const Range& memory, const Range& piece, std::span<Address> pointers) const;
+// The quick test, for every pointer. `exact` is whether it leads to the start of a slot.
+[[gnu::always_inline]] inline bool may_precede_block(Address value, const MarkTable::Unit& unit,
+                                                     bool exact) {
+  const bool expected = (unit.expected_pages >> (value / kPageSize % 16) & 1) != 0;
+  const bool ends_unit = value % heap::kUnitSize >= heap::kUnitSize - kMostAmbiguousSize;
+  // NOLINTNEXTLINE(clang-diagnostic-bitwise-instead-of-logical): branches would be mispredicted.
+  return (!exact & (unit.marks != 0)) | expected | ends_unit;
+}
 
- private:
-  void expect_below(Address block, std::size_t least_size, std::size_t slot_size, bool counting);
-  [[nodiscard]] Address if_segment(Address block, Address value, Range memory, Range piece) const;
+using Shade = FunctionRef<void(Address)>;
 
-  const MarkTable* table_ = nullptr;
-  Range targets_;
-  std::size_t expected_count_ = 0;
-  unsigned hash_shift_ = 0;
-};
+// For a value that passed that test: shades the blocks whose address minus their size it is.
+// Returns true if it may also stand for a small one, which only decode_words() can tell.
+bool decode_segment(const MarkTable::Index& index, Address value, Shade shade);
+
+// Shades the blocks that the aligned words of `memory` stand for in the other forms.
+void decode_words(const MarkTable::Index& index, const cpu::Targets& targets, bool segments,
+                  Range memory, Shade shade);
 
 }  // namespace gleaner::scanner

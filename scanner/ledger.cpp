@@ -52,12 +52,12 @@ CycleRecord complete_record(const CycleRequest& request, const CycleOutcome& out
   record.duration = os::now() - start.clock;
   record.stops = outcome.stops;
   record.stop_time = outcome.stop_time;
-  record.background_cpu = os::now(CLOCK_THREAD_CPUTIME_ID) - start.cpu;
+  record.background_cpu += os::now(CLOCK_THREAD_CPUTIME_ID) - start.cpu;
   record.processors = os::processor_count();
   record.cpu_percent = (figures.collector_cpu.get() + record.background_cpu) * 100 /
                        ((record.started + record.duration) * record.processors + 1);
   record.goal = figures.goal.get();
-  record.reclaimed = request.mode == Mode::kReclaim ? outcome.removed : 0;
+  record.reclaimed = request.mode == Mode::kReclaim ? record.leaked : 0;
   record.returned_blocks = heap::counters.returned_blocks.get();
   record.resident = resident_bytes();
   if (request.mode == Mode::kPark) {

@@ -1,78 +1,81 @@
-// The tri-colour mark: turns the blocks that scanned memory points to from white to grey, and scans
-// grey blocks until they are all black. Only the collector uses it.
+// The tri-colour mark, on the collector's thread and on as many more as it is allowed. Only the
+// collector uses it.
 //
-// Grey blocks wait in their span's bitmap, and spans wait in a queue, so that by its turn a span
-// has gathered several and they are scanned in address order.
+// Helpers exist only within a call of trace(), and only if it is long. So they are never there when
+// a stop begins or the program changes its credentials. A busy tracer hands half of its grey spans
+// to any that is idle.
 #pragma once
 
-#include <array>
-
 #include "lib/heap/page_set.h"
-#include "scanner/encodings.h"
-#include "scanner/mark_table.h"
+#include "scanner/tracer.h"
 
 namespace gleaner::scanner {
 
 class Marker {
  public:
+  static constexpr std::size_t kMostThreads = 16;
+
+  struct Help {
+    FunctionRef<std::size_t()> threads_wanted;  // The caller's included. Asked now and then.
+    std::size_t after_bytes;                    // Less work than this is done alone.
+  };
+  enum class Result { kDone, kStopped, kFaulted };
+
   // `give_up` is looked at between pieces of work, as the deadline is.
-  Marker(MarkTable& table, const std::atomic<bool>& give_up);
+  Marker(MarkTable& table, const std::atomic<bool>& give_up) : table_(table), give_up_(give_up) {}
+
+  // After each whitening. With `segments`, an address minus its block's size counts as a pointer,
+  // which also keeps some leaks.
+  void aim(bool segments);
+
+  // Whether trace() leaves out the blocks on `pages` that were marked, and so scanned once.
+  void rescan_only_new_blocks(bool only_new) { settings_.only_new = only_new; }
 
   // Looks for pointers in memory that is safe to read.
-  void scan(Range memory);
+  void scan(Range memory) { lead_.scan_now(memory); }
 
-  // From now on, also looks for pointers that are stored in the exact encodings.
-  [[nodiscard]] bool decode_pointers() { return decoding_ = decoder_.prepare(table_); }
+  // Turns the chosen white slots of a group grey.
+  void shade(SpanMarks& marks, std::size_t group, std::uint64_t slots);
 
-  // Whether rescan() leaves out the blocks that were marked, and so have been scanned once.
-  void rescan_only_new_blocks(bool only_new) { only_new_ = only_new; }
-
-  // Both return false if they stopped early. They can be called again to go on.
-
-  // Scans until nothing is grey.
-  bool drain(Nanos deadline = kForever);
-  // Scans what is not white on `pages`, and removes those that it has done.
-  bool rescan(heap::PageSet& pages, Nanos deadline = kForever);
+  // Scans what is not white on `pages`, removing them, and then until nothing is grey. If it was
+  // stopped it can be called again to go on. It faults if the program protects a block meanwhile.
+  Result trace(heap::PageSet& pages, Nanos deadline = kForever, const Help* help = nullptr);
 
   // False if part of a block that the program has protected could not be read.
-  [[nodiscard]] bool read_everything() const { return read_everything_; }
+  [[nodiscard]] bool read_everything() const { return read_everything_.get(); }
+  [[nodiscard]] Nanos helpers_cpu() const { return helpers_cpu_.get(); }
 
  private:
-  // The filter's output for one piece always fits on top of a batch.
-  static constexpr std::size_t kPieceBytes = 1024;
-  static constexpr std::size_t kBatch = 256;
-  // Blocks are fetched this many turns before they are scanned.
-  static constexpr std::size_t kLookAhead = 16;
-
-  void shade(Address pointer);
-  void shade_found();
-  void scan_soon(Range memory);
-  void scan_waiting();
-  void scan_part_of_block(Range part, Range block);
-  void blacken(SpanMarks& marks);
-  void rescan_span(const heap::Span& span, Range part);
-  bool must_stop(Nanos deadline);
+  static void run_helper();
+  void work(Tracer& tracer);
+  void work_until_done(Tracer& tracer);
+  bool rescan_next_slice(Tracer& tracer);
+  void share(Tracer& tracer);
+  bool wait_for_work(Tracer& tracer);
+  void recruit(std::size_t work_done);
+  void end(Result result);
 
   MarkTable& table_;
   const std::atomic<bool>& give_up_;
-  cpu::PointerFilter filter_ = cpu::pointer_filters().front();
-  Decoder decoder_;
-  bool decoding_ = false;
-  bool only_new_ = false;
-  bool read_everything_ = true;
+  MarkSettings settings_;
+  Tracer lead_{table_, settings_};
+  Relaxed<bool> read_everything_{true};
+  Relaxed<Nanos> helpers_cpu_;
 
-  SpanMarks* first_grey_ = nullptr;
-  SpanMarks** last_grey_ = &first_grey_;
-  Range large_block_;  // Being scanned in pieces.
-  Address large_done_ = 0;
-  std::size_t work_since_check_ = 0;
+  // Of the call in progress.
+  heap::PageSet* pages_ = nullptr;
+  Nanos deadline_ = kForever;
+  const Help* help_ = nullptr;
 
-  std::array<Range, kLookAhead> waiting_{};
-  std::size_t waiting_in_ = 0;
-  std::size_t waiting_out_ = 0;
-
-  Address* found_end_ = found_.data();
-  std::array<Address, kBatch + 3 * kPieceBytes> found_;
+  os::Mutex mutex_;  // For the rest.
+  std::size_t next_run_ = 0;
+  Relaxed<bool> has_slices_;
+  GreyQueue spare_;
+  std::size_t threads_ = 1;
+  Relaxed<std::size_t> idle_;
+  Relaxed<bool> ended_;
+  Result result_ = Result::kDone;
+  os::Futex news_{0};
 };
 
 }  // namespace gleaner::scanner

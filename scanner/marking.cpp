@@ -1,11 +1,12 @@
 #include "scanner/marking.h"
 
-#include "lib/heap/hooks.h"
 #include "lib/os/log.h"
+#include "lib/os/signals.h"
+#include "scanner/exactness.h"
+#include "scanner/quarantine.h"
 #include "scanner/roots/async_io.h"
 #include "scanner/roots/large_roots.h"
 #include "scanner/verifier.h"
-#include "scanner/world/fault_guard.h"
 
 namespace gleaner::scanner {
 namespace {
@@ -35,6 +36,7 @@ std::size_t count_unscanned_pages() {
 }  // namespace
 
 bool Marking::survey() {
+  if (whitenings_ == 0) marker_.aim(mark_must_be_exact);
   const roots::RootScan roots = roots::survey_roots([&](Range root) { marker_.scan(root); });
   surveyed_ = true;
   record_.stacks = roots.stack_bytes;
@@ -52,11 +54,6 @@ bool Marking::survey_new_blocks() {
 }
 
 bool Marking::confirm(const Barrier& preferred) {
-  // All black memory is about to be scanned again, so the survey need not have decoded.
-  if (heap::policy.pads_everything()) {
-    if (!marker_.decode_pointers()) return cancel("there is no memory for the marks");
-    surveyed_ = false;  // The pause leaves out the roots that have not changed.
-  }
   for (int attempt = 1;; ++attempt) {
     const roots::AsyncIo queues = roots::survey_queues();
     if (queues == roots::AsyncIo::kUnknown && request_.mode != Mode::kReport) {
@@ -81,22 +78,47 @@ Marking::Result Marking::converge(const Barrier& barrier) {
   for (int remarks = 0;; ++remarks) {
     if (const Result cleaned = clean(barrier, remarks); cleaned != Result::kDone) return cleaned;
     const bool may_overrun = remarks >= kMostShortRemarks || &barrier == &barrier::kNone;
+    may_whiten_ = false;
+    world_is_stopped_ = true;
     const Result result = remark(barrier, may_overrun);
+    world_is_stopped_ = false;
     if (result != Result::kOutOfTime) return result;
   }
+}
+
+// Once a round has gone without, no later one may: see [whitened-after-clean].
+bool Marking::whiten_new_blocks() {
+  const std::size_t growth = heap::usage() - std::min(heap::usage(), outcome_.usage_marked);
+  const bool worth_it =
+      request_.config.stress ? whitenings_ < 3 : growth > kMiB / 2 + outcome_.usage_marked / 64;
+  // The first round may have roots to read anyway, and then it keeps the way open at little cost.
+  const bool first = whitenings_ == 0;
+  may_whiten_ = may_whiten_ && (worth_it || (first && !surveyed_));
+  if (!may_whiten_) return true;
+  ++whitenings_;
+  if (!table_.whiten_new_blocks([](const heap::Span&) {})) return false;
+  outcome_.usage_marked = heap::usage();
+  marker_.aim(mark_must_be_exact);
+  // The pause leaves out the roots that have not changed since their survey.
+  if (first) surveyed_ = false;
+  return true;
 }
 
 Marking::Result Marking::clean(const Barrier& barrier, int failed_remarks) {
   constexpr std::size_t kFewPages = 32;
   for (std::size_t before = SIZE_MAX / 4;;) {
     if (!barrier.clean()) return Result::kSpoiled;
+    if (surveyed_) roots::clean_large_roots(barrier.watch_root);
+    if (!whiten_new_blocks()) {
+      cancel("there is no memory for the marks");
+      return Result::kCancelled;
+    }
+    const std::size_t pages = count_unscanned_pages() +
+                              roots::scan_cleaned_roots([&](Range root) { marker_.scan(root); });
     if (!surveyed_) {
       if (!survey()) return Result::kCancelled;
       continue;
     }
-    const std::size_t pages =
-        count_unscanned_pages() +
-        roots::clean_large_roots(barrier.watch_root, [&](Range root) { marker_.scan(root); });
     const Result traced = failed_remarks < 2 ? trace(kForever) : trace_with_brakes(failed_remarks);
     if (traced != Result::kDone) return traced;
     if (pages <= kFewPages || pages * 4 > before * 3) return Result::kDone;
@@ -148,15 +170,33 @@ Marking::Result Marking::remark(const Barrier& barrier, bool may_overrun) {
   return Result::kDone;
 }
 
+// A quarter of the CPUs, and all of them while the program waits.
+std::size_t Marking::threads_wanted() const {
+  if (request_.config.stress) return request_.number % 8 < 2 ? 2 : 1;
+  const bool waits = request_.forced || world_is_stopped_ || request_.is_holding_back();
+  return waits ? request_.processors : request_.processors / 4;
+}
+
 // Scans the unscanned pages, then all that is grey.
 Marking::Result Marking::trace(Nanos deadline) {
-  bool finished = false;
-  const bool unharmed = world::runs_without_fault(
-      [&] { finished = marker_.rescan(unscanned, deadline) && marker_.drain(deadline); });
-  if (!unharmed) cancel("the program protected a block as it was being read");
+  // Starting and ending a thread takes about as long as a tenth of this.
+  const std::size_t alone = request_.config.stress ? 256 * kKiB : 4 * kMiB;
+  const auto wanted = [&] { return threads_wanted(); };
+  const Marker::Help help{wanted, alone};
+  const Marker::Result result =
+      marker_.trace(unscanned, deadline, deadline == kForever ? &help : nullptr);
+  record_.background_cpu = marker_.helpers_cpu();
+  if (result == Marker::Result::kFaulted) {
+    cancel("the program protected a block as it was being read");
+  }
   if (request_.give_up) cancel("the program needed the collector out of the way");
   if (!outcome_.cancelled.empty()) return Result::kCancelled;
-  return finished ? Result::kDone : Result::kOutOfTime;
+  return result == Marker::Result::kDone ? Result::kDone : Result::kOutOfTime;
+}
+
+bool Marking::trace_from_leaks() {
+  shade_from_leaks(table_, marker_);
+  return marker_.trace(unscanned) == Marker::Result::kDone;
 }
 
 bool Marking::accept(const roots::RootScan& roots) {

@@ -20,6 +20,9 @@ class Marking {
   bool survey_new_blocks();
   bool confirm(const barrier::Barrier& preferred);
 
+  // After the sweep, for [leaks-hold-quarantine].
+  bool trace_from_leaks();
+
   bool cancel(std::string_view why);
 
  private:
@@ -29,7 +32,9 @@ class Marking {
   Result converge(const Barrier& barrier);
   Result clean(const Barrier& barrier, int failed_remarks);
   Result remark(const Barrier& barrier, bool may_overrun);
+  bool whiten_new_blocks();
   Result trace(Nanos deadline);
+  [[nodiscard]] std::size_t threads_wanted() const;
   Result trace_with_brakes(int failed_remarks);
   bool accept(const roots::RootScan& roots);
   void verify(const world::StoppedWorld& stopped) const;
@@ -40,6 +45,9 @@ class Marking {
   CycleRecord& record_ = outcome_.record;
   Marker marker_{table_, request_.give_up};
   bool surveyed_ = false;
+  bool may_whiten_ = true;  // Every round so far has, and no remark has begun.
+  int whitenings_ = 0;
+  bool world_is_stopped_ = false;
   int failed_stops_ = 0;
   bool read_everything_ = false;
 };

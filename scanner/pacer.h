@@ -14,15 +14,17 @@ struct Baseline {
   std::size_t usage = 0;  // Not counting what was allocated while it ran.
   std::size_t live = 0;
   std::size_t roots = 0;
-  bool leaking = false;  // It found a good part of the growth to be garbage, and could remove it.
+  std::size_t runway = 0;  // What was allocated while it ran.
+  bool leaking = false;    // It found a good part of the growth to be garbage, and could remove it.
 };
 
-// All are levels of heap usage.
+// The first three are levels of heap usage.
 struct Pace {
-  std::size_t grown = 0;      // From here the period applies.
-  std::size_t trigger = 0;    // From here a cycle starts at once.
-  std::size_t hold_back = 0;  // From here allocating threads wait for a cycle in progress.
-  std::size_t headroom = 0;   // Not a level: the growth allowed between cycles.
+  std::size_t grown = 0;       // From here the period applies.
+  std::size_t trigger = 0;     // From here a cycle starts at once.
+  std::size_t hold_back = 0;   // From here allocating threads wait for a cycle in progress.
+  std::size_t headroom = 0;    // The growth allowed from one cycle's end to the next one's.
+  std::size_t quarantine = 0;  // A cycle starts when this much has been freed into it.
 };
 
 Pace plan_pace(const Config& config, const Baseline& baseline,

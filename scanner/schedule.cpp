@@ -11,6 +11,7 @@
 #include "scanner/live/requests.h"
 #include "scanner/live/server.h"
 #include "scanner/pacer.h"
+#include "scanner/quarantine.h"
 #include "scanner/world/stopped_world.h"
 
 namespace gleaner::scanner {
@@ -20,6 +21,8 @@ namespace {
 constinit Baseline baseline;
 constinit Nanos last_cycle_end = 0;
 constinit Nanos rest = 0;  // Before the next cycle that nobody has asked for.
+
+constexpr int kHopeless = 4;  // Cancelled cycles in a row.
 
 class Schedule {
  public:
@@ -36,6 +39,7 @@ class Schedule {
         next_tick = os::now() + kTick;
       }
       replan();
+      if (cancelled_in_a_row_ >= kHopeless) relieve_quarantine();
       const std::size_t usage = heap::usage();
       const Nanos due = next_cycle_time(usage);
       if (os::now() >= due) {
@@ -79,12 +83,18 @@ class Schedule {
     pace_ = plan_pace(config_, baseline, memory_limit_);
     mailbox.hold_back_level.set(pace_.hold_back);
     mailbox.headroom.set(pace_.headroom);
+    heap::policy.quarantine_budget.set(pace_.quarantine);
     note_goal(pace_.trigger);
+  }
+
+  [[nodiscard]] bool quarantine_is_full() const {
+    return heap::counters.quarantined_bytes.get() >= pace_.quarantine;
   }
 
   [[nodiscard]] Nanos next_cycle_time(std::size_t usage) const {
     if (mailbox.cycles_asked != mailbox.cycles_served) return 0;
-    if (config_.stress || usage >= pace_.trigger) return last_cycle_end + rest;
+    if (config_.stress || usage >= pace_.trigger || quarantine_is_full())
+      return last_cycle_end + rest;
     if (config_.period == kForever) return kForever;
     // Growth rings no bell short of the trigger, so a short period needs a look of its own.
     if (usage < pace_.grown) return os::now() + config_.period;
@@ -94,6 +104,7 @@ class Schedule {
   [[nodiscard]] std::string_view trigger(bool forced) const {
     if (forced) return "forced";
     if (config_.stress) return "stress";
+    if (quarantine_is_full()) return "quarantine";
     if (heap::usage() < pace_.trigger) return "period";
     return pace_.trigger < plan_pace(config_, baseline, {}).trigger ? "memory_limit" : "growth";
   }
@@ -112,21 +123,25 @@ class Schedule {
   void cycle() {
     const std::uint64_t asked = mailbox.cycles_asked;
     const auto expect_to_remove = [&] {
-      baseline.leaking = can_remove_;
+      baseline.leaking = can_remove_ || quarantine_is_full();
       replan();
       heap::policy.attention.set(pace_.hold_back);
     };
     const auto wake_waiters = [] { os::advance(mailbox.progress); };
+    const auto is_holding_back = [&] { return heap::usage() >= pace_.hold_back; };
+    if (quarantine_is_full() && cancelled_in_a_row_ == 0) expect_to_remove();
     mailbox.in_cycle.set(true);
     heap::policy.attention.set(pace_.hold_back);
     const CycleRequest request{config_,
                                safe_mode(),
                                next_cycle_number(),
-                               found_leaks_,
+                               found_leaks_ || quarantine_is_full(),
                                asked != mailbox.cycles_served,
                                mailbox.give_up,
                                expect_to_remove,
-                               wake_waiters};
+                               wake_waiters,
+                               is_holding_back,
+                               processors_};
     const CycleStart start{trigger(request.forced)};
     const CycleOutcome outcome = run_cycle(request);
     mailbox.in_cycle.set(false);
@@ -142,7 +157,10 @@ class Schedule {
     last_cycle_end = os::now();
     if (!outcome.cancelled.empty()) {
       const Nanos longest = config_.stress ? 50 * kMillisecond : 10 * kSecond;
-      if (!mailbox.give_up) rest = std::clamp(rest * 2, kMillisecond, longest);
+      if (!mailbox.give_up) {
+        rest = std::clamp(rest * 2, kMillisecond, longest);
+        ++cancelled_in_a_row_;
+      }
       baseline.leaking = false;
       return;
     }
@@ -151,16 +169,22 @@ class Schedule {
     const CycleRecord& record = outcome.record;
     found_leaks_ = is_worth_confirming(config_, record.leaked, record.live);
     if (!record.survey_only) can_remove_ = outcome.can_remove;
-    baseline = {.usage = outcome.usage_at_start - std::min(outcome.usage_at_start, outcome.removed),
+    cancelled_in_a_row_ = 0;
+    const std::size_t peak = heap::usage() + outcome.removed;
+    const std::size_t lasting = can_remove_ ? outcome.removed : outcome.released;
+    baseline = {.usage = outcome.usage_marked - std::min(outcome.usage_marked, outcome.removed),
                 .live = record.live,
                 .roots = record.stacks + record.globals,
-                .leaking = can_remove_ && outcome.removed > pace_.headroom / 8};
+                .runway = peak - std::min(peak, record.heap_at_start),
+                .leaking = lasting > pace_.headroom / 8};
   }
 
   const Config& config_;
   std::optional<std::size_t> memory_limit_ =
       config_.memory_limit ? config_.memory_limit : os::cgroup_memory_limit();
-  bool can_remove_ = config_.mode != Mode::kReport;
+  std::size_t processors_ = os::usable_processors();
+  bool can_remove_ = config_.mode == Mode::kPark || config_.mode == Mode::kReclaim;
+  int cancelled_in_a_row_ = 0;
   bool found_leaks_ = false;
   Pace pace_;
 };
@@ -172,8 +196,8 @@ void follow_schedule(const Config& config) {
   Schedule(config).run();
 }
 
-std::size_t usage_that_needs_collector(const Config& config) {
-  return plan_pace(config, baseline, config.memory_limit).grown;
+Pace pace_without_collector(const Config& config) {
+  return plan_pace(config, baseline, config.memory_limit);
 }
 
 void hold_back(std::size_t bytes) {

@@ -7,6 +7,7 @@
 #include "lib/base/relaxed.h"
 #include "lib/config/config.h"
 #include "lib/os/futex.h"
+#include "scanner/pacer.h"
 
 namespace gleaner::scanner {
 
@@ -41,8 +42,8 @@ inline constinit Mailbox mailbox;
 // For the collector. Returns when it is told to retire, or when the program has gone.
 void follow_schedule(const Config& config);
 
-// For a process with no collector: the usage at which it needs one.
-std::size_t usage_that_needs_collector(const Config& config);
+// For a process with no collector. It needs one once it has `grown`, or filled its quarantine.
+Pace pace_without_collector(const Config& config);
 
 // For a thread that has added `bytes` to the heap: waits a while, if it is outrunning the
 // collector.

@@ -52,7 +52,7 @@ class Verifier {
     const heap::Span& span = heap::page_map.at(pointer).span();
     const std::size_t slot = (block.start - span.start) / span.slot_size;
     const State state = span.states()[slot].get();
-    if (!heap::is_live(state) && state != State::kLeaked) return;
+    if (!heap::is_live(state) && !heap::is_quarantined(state) && state != State::kLeaked) return;
     const std::size_t index = (block.start - heap_.start) / heap::kMinAlignment;
     if ((visited[index / kWordBits] & bit(index)) != 0) return;
     visited[index / kWordBits] |= bit(index);

@@ -101,6 +101,8 @@ bool resize_in_place(Address block, std::size_t bytes) {
   const Range after = Range::sized(block, units * kUnitSize);
   if (after == before) return true;
   const bool grows = after.end > before.end;
+  // A stale pointer may lead into the part that would be given up.
+  if (!grows && policy.quarantines) return after.size() > before.size() / 2;
   const bool scrub = grows && large_needs_scrubbing((after.end - before.end) / kUnitSize);
   if (grows && !page_heap.take_exactly({before.end, after.end}, scrub)) return false;
   State was = State::kNew;
@@ -108,6 +110,7 @@ bool resize_in_place(Address block, std::size_t bytes) {
     // The block is made new, since a cycle in progress knows only its old extent.
     LockedSpan span(entry.span());
     was = span->states()[0].exchange(State::kNew);
+    span->stays_black = true;
     span.resize(units);
   }
   if (!is_new(was)) hooks.made_new(after);
@@ -170,12 +173,17 @@ void free_slowly(void* pointer) {
   // It may be another allocator's, such as the loader's, so it is no cause for a warning.
   if (!heap_range().contains(block)) return counters.invalid_frees.add(1);
   State found = State::kAbsent;
+  std::size_t quarantined = 0;
   if (LockedSpan span(block, LockedSpan::Dormant::kRevive); span) {
     if (SlotState* state = state_at(*span, block); state != nullptr) {
       found = state->get();
       if (is_allocated(found) && found != State::kPinned) {
         sanitizer::release(&*span);
-        state->set(State::kFree);
+        if (policy.quarantines) {
+          quarantined = quarantine(span, *state);
+        } else {
+          state->set(State::kFree);
+        }
         span.refile();
       }
     }
@@ -186,7 +194,7 @@ void free_slowly(void* pointer) {
   if (found == State::kPinned) return free_pinned(pointer);
   if (is_allocated(found)) {
     if (!is_live(found)) counters.returned_blocks.add(1);
-    return page_heap.release_excess();
+    return quarantined != 0 ? count_as_quarantined(quarantined) : page_heap.release_excess();
   }
   if (found == State::kAbsent) return report_invalid("invalid free", block);
   if (found == State::kReclaimed) counters.reclaimed_then_freed.add(1);
@@ -209,6 +217,7 @@ void set_pinned(Address inside, bool pinned) {
   if (const LockedSpan span(inside); span) {
     const Range slots = span->slots_in(Range::sized(inside, 1));
     block = span->slot_memory(slots);
+    span->stays_black = true;
     for (const State from : {State::kSampledEven, State::kSampledOdd, State::kOld}) {
       if (pinned) span->change(slots, from, State::kPinned);
     }

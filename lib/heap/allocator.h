@@ -4,6 +4,7 @@
 
 #include "lib/heap/hooks.h"
 #include "lib/heap/page_map.h"
+#include "lib/heap/quarantine.h"
 #include "lib/heap/thread_heap.h"
 
 namespace gleaner::heap {
@@ -58,6 +59,7 @@ struct LiveBlock {
   Bin& bin = (*this_thread)[live.entry.bin()];
   if (bin.has_room()) [[likely]]
     return bin.remember(block, *live.state);
+  if (policy.quarantines) return quarantine(block, *live.state, live.entry.bin().size_class());
   free_to_span(block, live.entry.span(), *live.state);
 }
 

@@ -13,7 +13,8 @@ namespace gleaner::heap {
 struct Hooks {
   // Before anything is allocated, and now and then afterwards.
   void (*before_first_use)() = [] {};
-  // After `bytes` were added to a heap whose usage() is at or over policy.attention.
+  // After `bytes` were added to a heap whose usage() is at or over policy.attention, or to
+  // a quarantine that is at or over its budget.
   void (*grew)(std::size_t bytes) = [](std::size_t) {};
   // Before memory is handed out to be filled.
   void (*before_writing)(Range memory) = [](Range) {};
@@ -49,6 +50,7 @@ struct Policy {
   std::size_t pad_from = SIZE_MAX;
   bool quarantines = false;  // Set before the first allocation too.
   Relaxed<std::size_t> attention{SIZE_MAX};
+  Relaxed<std::size_t> quarantine_budget{SIZE_MAX};
   Relaxed<bool> gives_huge_page_advice{true};
   // Of being sampled, for each byte of a slot. Zero until sampling starts, and then fixed.
   Relaxed<Chance> chance_per_byte;
@@ -63,7 +65,6 @@ struct Policy {
   [[nodiscard]] Chance chance_of_sample(std::size_t slot_size) const {
     return std::min(kCertain, std::min<std::size_t>(slot_size, kGiB) * chance_per_byte.get());
   }
-  [[nodiscard]] bool pads_everything() const { return pad_from == 0; }
 };
 inline constinit Policy policy;
 
@@ -73,6 +74,7 @@ struct Counters {
   // Asked for by calls of realloc in progress. Only registers point to those blocks yet.
   Relaxed<std::size_t> moving_bytes;
   Relaxed<std::uint64_t> reclaimed_then_freed;
+  Relaxed<std::size_t> quarantined_bytes;  // About that much has yet to be looked at by a cycle.
 };
 inline constinit Counters counters;
 

@@ -24,7 +24,7 @@ std::uint64_t Span::change(std::size_t group, std::uint64_t chosen, State from, 
   const auto before = static_cast<std::uint64_t>(from);
   const auto difference = before ^ static_cast<std::uint64_t>(to);
   auto* words = reinterpret_cast<std::atomic<std::uint64_t>*>(states() + group * kWordBits);
-  if (to == State::kReclaimed) sanitizer::release(this);
+  if (to <= State::kReclaimed) sanitizer::release(this);
   std::uint64_t changed = 0;
   for (std::size_t shift = 0; shift < kWordBits && chosen >> shift != 0; shift += 8, ++words) {
     const std::uint64_t wanted = spread(chosen >> shift & 0xff);

@@ -14,12 +14,14 @@ namespace gleaner::heap {
 
 enum class State : std::uint8_t {
   kFree,
-  kReclaimed,  // Free, by the sweep's doing.
-  kCached,     // Free, in one thread's stack of recent frees.
-  kAbsent,     // Past the last slot.
-  kLeaked,     // Found unreachable, and still in memory.
-  kParked,     // Found unreachable, and at least partly on disk. The collector never reads it.
-  kPinned,     // In use by the kernel, so `free` must ask first. Always black.
+  kReclaimed,    // Free, by the sweep's doing.
+  kCached,       // Free, in one thread's stack of recent frees.
+  kAbsent,       // Past the last slot.
+  kQuarantined,  // Freed, and not to be reused while anything points to it.
+  kHeld,         // The same, since before the last cycle ended.
+  kLeaked,       // Found unreachable, and still in memory.
+  kParked,       // Found unreachable, and at least partly on disk. The collector never reads it.
+  kPinned,       // In use by the kernel, so `free` must ask first. Always black.
   // New, and its call stack was sampled. The two take turns, cycle by cycle: see [sample-is-block].
   kSampledEven = 0x80,
   kSampledOdd,
@@ -30,6 +32,9 @@ using SlotState = Relaxed<State>;
 
 constexpr bool is_live(State state) { return state >= State::kSampledEven; }
 constexpr bool is_new(State state) { return is_live(state) && state != State::kOld; }
+constexpr bool is_quarantined(State state) {
+  return state == State::kQuarantined || state == State::kHeld;
+}
 constexpr bool is_allocated(State state) { return state >= State::kLeaked; }
 
 // Lanes keep the call sites of a leaking class in separate spans. Lane 0 serves the rest.
@@ -57,7 +62,7 @@ struct Census {
   std::uint32_t free = 0;
   std::uint32_t leaked = 0;
   std::uint32_t parked = 0;
-  std::uint32_t in_use = 0;  // Live or cached.
+  std::uint32_t in_use = 0;  // Live, cached or quarantined.
 
   [[nodiscard]] std::uint32_t dead() const { return leaked + parked; }
 };
@@ -89,7 +94,8 @@ struct alignas(64) Span {
   std::int16_t countdown_when_visited = 0;  // For the scavenger, to tell whether it lies idle.
   std::uint8_t size_class = 0;              // Never changes, but for zero: see span_records.h.
   Phase phase = Phase::kUnused;
-  bool scavenged = false;  // Its free pages have been released.
+  bool scavenged = false;    // Its free pages have been released.
+  bool stays_black = false;  // Not all of its new blocks were allocated during this cycle.
 
   // One more than there are slots, if the last leaves a gap, and whole groups of 64.
   static constexpr std::size_t state_count(SizeClass size_class) {
@@ -100,6 +106,10 @@ struct alignas(64) Span {
 
   [[nodiscard]] SlotState* states() const {
     return pointer_to<SlotState>(address_of(this) + sizeof(Span));
+  }
+  // Under quarantine, a word for each group: the slots that parked memory points to.
+  [[nodiscard]] std::uint64_t* named() const {
+    return pointer_to<std::uint64_t>(address_of(states() + state_count(size_class)));
   }
   [[nodiscard]] Range memory() const { return Range::sized(start, units * kUnitSize); }
   [[nodiscard]] Range slot_memory(Range slot_run) const {

@@ -62,7 +62,12 @@ Span* describe(BinId bin, Range memory, State state, Phase phase) {
   span->bin = bin;
   span->phase = phase;
   span->in_use_when_last_seen = UINT16_MAX;
+  span->scavenged = span->stays_black = false;
   span->countdown.set(Span::kNotCounting);
+  // A dormant span has forgotten which of its slots are named.
+  if (policy.quarantines) {
+    std::memset(span->named(), state == State::kParked ? 0xff : 0, state_count / 8);
+  }
   auto* states = reinterpret_cast<State*>(span->states());
   std::memset(states, static_cast<int>(state), span->slots);
   std::memset(states + span->slots, static_cast<int>(State::kAbsent), state_count - span->slots);
@@ -188,7 +193,8 @@ void LockedSpan::refile() {
     page_map.erase(emptied_);
     return discard();
   }
-  count((census.in_use + census.leaked) * span.slot_size);
+  const bool has_no_pages = span.size_class == kLargeClass && span.scavenged;
+  count(has_no_pages ? 0 : (census.in_use + census.leaked) * span.slot_size);
 
   const bool draining = is_draining(span, census);
   if (draining || census.free < least_free(span)) {

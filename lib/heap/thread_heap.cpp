@@ -164,7 +164,7 @@ bool Bin::refill(BinId id) {
   if (takes_until_chore_ == 0 || starts_scrubbing || always_scrubs_) plan_chores(scrubs_);
   Density density = Density::kSparse;
   if (span_ == nullptr) {
-    make_stack(size_class);
+    if (!policy.quarantines) make_stack(size_class);
   } else {
     if (open_window((window_states_ - span_->states()) / kWordBits + 1)) return true;
     span_is_zeros_ = false;

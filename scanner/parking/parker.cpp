@@ -10,6 +10,7 @@
 #include "scanner/parking/comebacks.h"
 #include "scanner/parking/plan.h"
 #include "scanner/parking/spill_file.h"
+#include "scanner/quarantine.h"
 #include "scanner/roots/async_io.h"
 #include "scanner/roots/memory_map.h"
 #include "scanner/world/fault_guard.h"
@@ -135,6 +136,19 @@ class Parker {
     }
   }
 
+  // For [leaks-hold-quarantine]. The collector will read no part of a block that has a parked page.
+  void name_targets(Range run) {
+    const Range first = heap::block_around(run.start);
+    const Range rest{std::max(named_to_, first.empty() ? run.start : first.start),
+                     std::max(run.end, heap::block_around(run.end - 1).end)};
+    named_to_ = std::max(named_to_, rest.end);
+    const auto readable = [](std::size_t index) {
+      return ~(heap::parked_pages.word(index) | heap::custom_pages.word(index));
+    };
+    heap::PageSet::for_each_selected(
+        rest, readable, [&](Range pages) { scanner::name_targets_of(pages.within(rest)); });
+  }
+
   bool write_batch() {
     const bool reused = std::ranges::any_of(batch, [](Range run) { return spill.was_mapped(run); });
     const Address end = (batch.end() - 1)->end;
@@ -144,6 +158,7 @@ class Parker {
     for (const Range run : batch) {
       const auto take_copy = [&] {
         erase_free_slots(run);
+        if (heap::policy.quarantines) name_targets(run);
         std::memcpy(copy, pointer_to(run.start), run.size());
       };
       if (!outcome_.disk_works || !world::runs_without_fault(take_copy)) return false;
@@ -229,6 +244,7 @@ class Parker {
   Outcome outcome_;
   std::size_t batch_bytes_ = 0;
   std::size_t released_ = 0;
+  Address named_to_ = 0;
 };
 
 }  // namespace

@@ -3,10 +3,10 @@
 #include <span>
 #include <utility>
 
-#include "lib/heap/hooks.h"
 #include "lib/os/careful_read.h"
 #include "lib/os/memory.h"
 #include "lib/os/page_scan.h"
+#include "scanner/exactness.h"
 #include "scanner/world/process_files.h"
 
 namespace gleaner::roots {
@@ -33,7 +33,7 @@ bool for_each_used_page(Range memory, Backing backing, FunctionRef<void(Range)> 
   // Nor need it be in memory at all. Missing such a page is worth the saving only when parking.
   if (backing == Backing::kSharedMemory || backing == Backing::kSharedFile) {
     const bool may_be_out = backing == Backing::kSharedFile || os::swap_is_in_use();
-    return !(may_be_out && heap::policy.pads_everything()) && os::for_each_cached(memory, clipped);
+    return !(may_be_out && scanner::mark_must_be_exact) && os::for_each_cached(memory, clipped);
   }
   return os::for_each_touched(process_files.pagemap, memory, backing == Backing::kPrivateFile,
                               clipped) ||

@@ -2,9 +2,9 @@
 
 #include <array>
 #include <atomic>
-#include <span>
 
-#include "lib/heap/layout.h"
+#include "lib/base/relaxed.h"
+#include "scanner/heap_pointers.h"
 
 namespace gleaner::roots {
 namespace {
@@ -67,18 +67,8 @@ template <typename Visit>
 void for_each_pointer_in(const void* data, std::size_t size, Visit visit) {
   // No pipe or socket holds more than this, so what came before it has been read.
   constexpr std::size_t kMostInTransit = 4 * kMiB;
-  constexpr std::size_t kStep = 256;
   const Address end = address_of(data) + size;
-  const Range bytes{end - std::min(size, kMostInTransit), end};
-  const Range heap = heap::heap_range();
-  const cpu::PointerFilter filter = cpu::pointer_filters().front();
-  for (Address at = bytes.start; at < bytes.end; at += kStep) {
-    std::array<Address, kStep> found;
-    const Range piece = bytes.within(Range::sized(at, kStep + cpu::kPointerBytes - 1));
-    for (const Address pointer : std::span(found.data(), filter(piece, heap, found.data()))) {
-      if (heap.contains(pointer)) visit(pointer);
-    }
-  }
+  for_each_heap_pointer({end - std::min(size, kMostInTransit), end}, visit);
 }
 
 }  // namespace

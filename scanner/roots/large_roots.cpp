@@ -16,6 +16,7 @@ constexpr std::size_t kLeastUsedBytes = 512 * kKiB;
 enum class Watch { kNotYet, kOn, kBroken };
 
 constinit os::List<Range> large_roots{std::size_t{1} << 20};
+constinit os::List<Range> cleaned{std::size_t{1} << 24};
 constinit Watch state = Watch::kNotYet;
 constinit Relaxed<bool> forbidden;
 
@@ -24,10 +25,10 @@ bool can_be_watched(const Mapping& mapping) {
          mapping.memory.size() >= kLeastUsedBytes;
 }
 
-bool read_written(Range memory, Range whole, bool protect, CarefulReader& reader) {
+bool for_each_written(Range memory, Range whole, bool protect, FunctionRef<void(Range)> visit) {
   // A pointer may straddle the edge of a page.
   return os::for_each_written(world::process_files.pagemap, memory, protect, [&](Range run) {
-           reader.read(Range{run.start - sizeof(Address), run.end + sizeof(Address)}.within(whole));
+           visit(Range{run.start - sizeof(Address), run.end + sizeof(Address)}.within(whole));
          }) == 0;
 }
 
@@ -44,18 +45,29 @@ void consider_as_large_root(const Mapping& mapping, std::size_t used_bytes) {
   }
 }
 
-std::size_t clean_large_roots(bool (*watch)(Range), Scan scan) {
-  if (watch == nullptr || forbidden.get() || state == Watch::kBroken) return 0;
-  CarefulReader reader(scan);
+void clean_large_roots(bool (*watch)(Range)) {
+  cleaned.clear();
+  if (watch == nullptr || forbidden.get() || state == Watch::kBroken) return;
+  bool whole = true;
+  const auto note = [&](Range pages) { whole &= cleaned.push(pages); };
   for (const Range root : large_roots) {
     if (state == Watch::kNotYet) watch(root);
     for_each_piece(root, os::kMostToProtectAtOnce, [&](Range piece) {
       // Where part has been mapped afresh, the scan protects what lies before and then fails.
-      if (!read_written(piece, root, true, reader))
-        reader.read_used_pages(piece, Backing::kAnonymous, true);
+      if (!for_each_written(piece, root, true, note) &&
+          !for_each_used_page(piece, Backing::kAnonymous, note)) {
+        note(piece);
+      }
     });
   }
-  state = reader.finish() ? Watch::kOn : Watch::kBroken;
+  state = whole ? Watch::kOn : Watch::kBroken;
+}
+
+std::size_t scan_cleaned_roots(Scan scan) {
+  CarefulReader reader(scan);
+  for (const Range pages : cleaned) reader.read(pages);
+  cleaned.clear();
+  if (!reader.finish() && state == Watch::kOn) state = Watch::kBroken;
   return reader.bytes() / kPageSize;
 }
 
@@ -64,7 +76,8 @@ bool read_if_watched(const Mapping& mapping, CarefulReader& reader) {
   const auto overlaps = [&](Range root) { return !root.within(mapping.memory).empty(); };
   return state == Watch::kOn && can_be_watched(mapping) &&
          std::ranges::any_of(large_roots, overlaps) &&
-         read_written(mapping.memory, mapping.memory, false, reader);
+         for_each_written(mapping.memory, mapping.memory, false,
+                          [&](Range pages) { reader.read(pages); });
 }
 
 void stop_watching_large_roots() { state = Watch::kNotYet; }

@@ -11,9 +11,11 @@ namespace gleaner::roots {
 void forget_large_roots();
 void consider_as_large_root(const Mapping& mapping, std::size_t used_bytes);
 
-// Protects them and scans the pages that were written, and returns how many those were. `watch`
-// registers a range with the barrier, and is null if the barrier cannot watch roots.
-std::size_t clean_large_roots(bool (*watch)(Range), Scan scan);
+// Protects them, and notes the pages that were written. `watch` registers a range with the barrier,
+// and is null if the barrier cannot watch roots.
+void clean_large_roots(bool (*watch)(Range));
+// Scans those pages, and returns how many they were.
+std::size_t scan_cleaned_roots(Scan scan);
 
 // For the pause. Reads only the pages written since they were cleaned, if `mapping` is watched.
 bool read_if_watched(const Mapping& mapping, CarefulReader& reader);

@@ -1,121 +1,190 @@
 #include "lib/os/x86_64/pointer_filter.h"
 
 #include <immintrin.h>
-#include <array>
+
+#include <cstring>
 
 #include "lib/base/bits.h"
 #include "lib/os/sanitizer.h"
-#include "lib/os/x86_64/machine.h"
 
 namespace gleaner::cpu {
 namespace {
 
-// Each kernel compares the 16 bits at offsets 4 and 5 of 64 successive would-be pointers with the
-// heap's: one load for the even offsets, and one for the odd. It returns a bit for each match.
-constexpr std::uint64_t kEven = 0x5555555555555555;
-constexpr short kUntagged = 0x7fff;
+constexpr std::size_t kLine = 64;
+constexpr char kUntagged = 0x7f;
+constexpr std::size_t kLastByte = kPointerBytes - 1;
 
-// A kernel may also take some of the matches itself, in bulk, and returns those that it leaves.
-struct TakesNone {
-  static std::uint64_t take(Address, std::uint64_t matches, Address*&) { return matches; }
+// The values that a pointer's fifth and sixth bytes can have.
+struct UpperBytes {
+  explicit UpperBytes(Range targets)
+      : sixth(static_cast<char>(targets.start >> 40)),
+        sixth_width(static_cast<char>((targets.end >> 40) - (targets.start >> 40))),
+        fifth(static_cast<char>(targets.start >> 32)),
+        fifth_width(static_cast<char>(
+            sixth_width != 0 ? 0xff : (targets.end >> 32) - (targets.start >> 32))) {}
+
+  char sixth;
+  char sixth_width;
+  char fifth;
+  char fifth_width;
 };
 
-struct Sse2 : TakesNone {
-  static std::uint64_t compare(Address at, short low, short width) {
-    const __m128i bytes = _mm_loadu_si128(pointer_to<const __m128i>(at));
-    const __m128i above =
-        _mm_sub_epi16(_mm_and_si128(bytes, _mm_set1_epi16(kUntagged)), _mm_set1_epi16(low));
-    const __m128i excess = _mm_subs_epu16(above, _mm_set1_epi16(width));
-    return _mm_movemask_epi8(_mm_cmpeq_epi16(excess, _mm_setzero_si128()));
+// A bit for each byte of a line that could be one or the other.
+struct Matches {
+  std::uint64_t fifth = 0;
+  std::uint64_t sixth = 0;
+};
+
+// The compiler turns these into the instructions of the function that they are inlined into.
+template <std::size_t kSize>
+struct Vectors;
+template <>
+struct Vectors<16> {
+  using Bytes = std::uint8_t __attribute__((vector_size(16), may_alias));
+  using Halves = std::uint32_t __attribute__((vector_size(16), may_alias));
+  static std::uint64_t signs(const Bytes& bytes) { return _mm_movemask_epi8(__m128i(bytes)); }
+};
+template <>
+struct Vectors<32> {
+  using Bytes = std::uint8_t __attribute__((vector_size(32), may_alias));
+  using Halves = std::uint32_t __attribute__((vector_size(32), may_alias));
+  [[gnu::target("avx2")]] static std::uint64_t signs(const Bytes& bytes) {
+    return static_cast<std::uint32_t>(_mm256_movemask_epi8(__m256i(bytes)));
   }
-  static std::uint64_t matches(Address at, short low, short width) {
-    std::uint64_t found = 0;
-    for (std::size_t part = 0; part < 64; part += 16) {
-      found |= (compare(at + part + 4, low, width) & kEven) << part;
-      found |= (compare(at + part + 5, low, width) & ~kEven) << part;
+};
+
+template <std::size_t kSize>
+class Narrow {
+  using Bytes = typename Vectors<kSize>::Bytes;
+  using Halves = typename Vectors<kSize>::Halves;
+
+ public:
+  explicit Narrow(const Targets& targets) : upper_(targets.addresses), halves_(targets.halves) {}
+
+  Matches read(Address line) {
+    const auto byte = [](char value) { return static_cast<std::uint8_t>(value); };
+    Matches matches;
+#pragma GCC unroll 4
+    for (std::size_t part = 0; part < kLine; part += kSize) {
+      const Bytes bytes = *pointer_to<const Bytes>(line + part);
+      const auto fifth = Bytes(bytes - byte(upper_.fifth) <= byte(upper_.fifth_width));
+      const auto sixth =
+          Bytes((bytes & byte(kUntagged)) - byte(upper_.sixth) <= byte(upper_.sixth_width));
+      matches.fifth |= Vectors<kSize>::signs(fifth) << part;
+      matches.sixth |= Vectors<kSize>::signs(sixth) << part;
+#pragma GCC unroll 3
+      for (const Window window : halves_) {
+        seen_ |= Bytes(Halves(bytes) - window.lowest <= window.width);
+      }
     }
-    return found;
+    return matches;
   }
+  [[nodiscard]] bool saw_half() const { return (Vectors<kSize>::signs(seen_) & 0xf0f0f0f0) != 0; }
+
+  // A kernel may take some of the pointers itself, in bulk, and returns those that it leaves.
+  static std::uint64_t take(std::uint64_t ends, Address*&) { return ends; }
+
+ private:
+  UpperBytes upper_;
+  std::array<Window, 3> halves_;
+  Bytes seen_{};
 };
 
-struct Avx2 : TakesNone {
-  [[gnu::target("avx2")]] static std::uint64_t compare(Address at, short low, short width) {
-    const __m256i bytes = _mm256_loadu_si256(pointer_to<const __m256i>(at));
-    const __m256i above = _mm256_sub_epi16(_mm256_and_si256(bytes, _mm256_set1_epi16(kUntagged)),
-                                           _mm256_set1_epi16(low));
-    const __m256i excess = _mm256_subs_epu16(above, _mm256_set1_epi16(width));
-    return static_cast<std::uint32_t>(
-        _mm256_movemask_epi8(_mm256_cmpeq_epi16(excess, _mm256_setzero_si256())));
-  }
-  [[gnu::target("avx2")]] static std::uint64_t matches(Address at, short low, short width) {
-    const std::uint64_t even = compare(at + 4, low, width) | compare(at + 36, low, width) << 32;
-    const std::uint64_t odd = compare(at + 5, low, width) | compare(at + 37, low, width) << 32;
-    return (even & kEven) | (odd & ~kEven);
-  }
-};
+#define GLEANER_AVX512 gnu::target("avx512bw,bmi,bmi2,popcnt")
 
-struct Avx512 {
-  [[gnu::target("avx512bw")]] static std::uint32_t compare(Address at, short low, short width) {
-    const __m512i bytes = _mm512_loadu_si512(pointer_to(at));
-    const __m512i above = _mm512_sub_epi16(_mm512_and_si512(bytes, _mm512_set1_epi16(kUntagged)),
-                                           _mm512_set1_epi16(low));
-    return _mm512_cmple_epu16_mask(above, _mm512_set1_epi16(width));
+class Avx512 {
+ public:
+  [[GLEANER_AVX512]] explicit Avx512(const Targets& targets)
+      : upper_(targets.addresses), halves_(targets.halves) {}
+
+  [[GLEANER_AVX512]] Matches read(Address line) {
+    line_ = _mm512_load_si512(pointer_to(line));
+#pragma GCC unroll 3
+    for (const Window window : halves_) {
+      const __m512i above = _mm512_sub_epi32(line_, _mm512_set1_epi32(int(window.lowest)));
+      unseen_ = _mm512_mask_cmpgt_epu32_mask(unseen_, above, _mm512_set1_epi32(int(window.width)));
+    }
+    const __m512i untagged = _mm512_and_si512(line_, _mm512_set1_epi8(kUntagged));
+    return {_mm512_cmple_epu8_mask(_mm512_sub_epi8(line_, _mm512_set1_epi8(upper_.fifth)),
+                                   _mm512_set1_epi8(upper_.fifth_width)),
+            _mm512_cmple_epu8_mask(_mm512_sub_epi8(untagged, _mm512_set1_epi8(upper_.sixth)),
+                                   _mm512_set1_epi8(upper_.sixth_width))};
   }
-  [[gnu::target("avx512bw,bmi2")]] static std::uint64_t matches(Address at, short low,
-                                                                short width) {
-    return _pdep_u64(compare(at + 4, low, width), kEven) |
-           _pdep_u64(compare(at + 5, low, width), ~kEven);
-  }
+  [[nodiscard]] bool saw_half() const { return unseen_ != kUpperHalves; }
+
   // Nearly all pointers are aligned. How many there are is hard to predict, so no branch asks.
-  [[gnu::target("avx512bw,bmi2,popcnt")]] static std::uint64_t take(Address at,
-                                                                    std::uint64_t matches,
-                                                                    Address*& found) {
-    constexpr std::uint64_t kAligned = 0x0101010101010101;
-    const auto words = static_cast<__mmask8>(_pext_u64(matches, kAligned));
-    const __m512i pointers =
-        _mm512_and_si512(_mm512_loadu_si512(pointer_to(at)), _mm512_set1_epi64(kAddressMask));
+  [[GLEANER_AVX512]] std::uint64_t take(std::uint64_t ends, Address*& found) const {
+    constexpr std::uint64_t kAligned = 0x0101010101010101 << kLastByte;
+    const auto words = static_cast<__mmask8>(_pext_u64(ends, kAligned));
+    const __m512i pointers = _mm512_and_si512(line_, _mm512_set1_epi64(kAddressMask));
     _mm512_storeu_si512(found, _mm512_maskz_compress_epi64(words, pointers));
-    found += __builtin_popcount(words);
-    return matches & ~kAligned;
+    found += __builtin_popcountll(ends & kAligned);
+    return ends & ~kAligned;
   }
+
+ private:
+  static constexpr __mmask16 kUpperHalves = 0xaaaa;
+
+  __m512i line_{};
+  UpperBytes upper_;
+  std::array<Window, 3> halves_;
+  __mmask16 unseen_ = kUpperHalves;
 };
+
+Address pointer_ending_at(Address last) {
+  std::uint32_t low = 0;
+  std::uint16_t high = 0;
+  std::memcpy(&low, pointer_to(last - kLastByte), sizeof low);
+  std::memcpy(&high, pointer_to(last - 1), sizeof high);
+  return (Address{high} << 32 | low) & kAddressMask;
+}
+
+// The CPU fetches the rest of a long block by itself, once it sees us read in order.
+void fetch(Range block) {
+  __builtin_prefetch(pointer_to(block.start));
+  __builtin_prefetch(pointer_to(std::min(block.end - 1, block.start + kLine)));
+  if (block.size() <= kLine + kLine / 4) return;
+  __builtin_prefetch(pointer_to(std::min(block.end - 1, block.start + 2 * kLine)));
+  __builtin_prefetch(pointer_to(std::min(block.end - 1, block.start + 3 * kLine)));
+}
 
 template <typename Kernel>
-inline Address* filter(Range memory, Range targets, Address* found) {
+inline Filtered filter(std::span<const Range> blocks, const Targets& targets, Address* found) {
   [[maybe_unused]] const sanitizer::RacyReads racy;
-  if (memory.size() < kPointerBytes) return found;
-  const auto low = static_cast<short>(targets.start >> 32);
-  const auto width = static_cast<short>((targets.end >> 32) - (targets.start >> 32));
-  const Address end = memory.end - kPointerBytes + 1;
-  const Address readable_end = align_up(memory.end, kPageSize);
-  std::array<char, 72> tail;  // What one step reads.
-  for (Address at = memory.start; at < end; at += 64) {
-    Address from = at;
-    if (at + tail.size() > readable_end) [[unlikely]] {
-      tail = {};
-      std::memcpy(tail.data(), pointer_to(at), memory.end - at);
-      from = address_of(tail.data());
-    }
-    std::uint64_t matches = Kernel::matches(from, low, width);
-    if (end - at < 64) matches &= bit(end - at) - 1;
-    for (matches = Kernel::take(from, matches, found); matches != 0; matches &= matches - 1) {
-      *found++ = pointer_at(from + std::countr_zero(matches));
+  Kernel kernel(targets);
+  for (const Range& entry : blocks) {
+    fetch((&entry)[kFetchAhead]);
+    const Range block = entry;
+    if (block.size() < kPointerBytes) continue;
+    // Each bit stands for the pointer that would end at its byte.
+    const Address earliest = block.start + kLastByte;
+    Address line = align_down(earliest - 1, kLine);
+    std::uint64_t inside = ~std::uint64_t{1} << (earliest - 1) % kLine;
+    for (std::uint64_t carry = 0; line < block.end; line += kLine, inside = ~std::uint64_t{0}) {
+      inside &= ~std::uint64_t{0} >> (line + kLine - std::min(block.end, line + kLine));
+      const Matches matches = kernel.read(line);
+      std::uint64_t ends = matches.sixth & (matches.fifth << 1 | carry) & inside;
+      carry = matches.fifth >> (kLine - 1);
+      for (ends = kernel.take(ends, found); ends != 0; ends &= ends - 1) {
+        *found++ = pointer_ending_at(line + std::countr_zero(ends));
+      }
     }
   }
-  return found;
+  return {found, kernel.saw_half()};
 }
 
-[[gnu::flatten]] Address* filter_sse2(Range memory, Range targets, Address* found) {
-  return filter<Sse2>(memory, targets, found);
+[[gnu::flatten]] Filtered filter_sse2(std::span<const Range> blocks, const Targets& targets,
+                                      Address* found) {
+  return filter<Narrow<16>>(blocks, targets, found);
 }
-[[gnu::flatten, gnu::target("avx2,bmi,bmi2")]] Address* filter_avx2(Range memory, Range targets,
+[[gnu::flatten, gnu::target("avx2,bmi,bmi2")]] Filtered filter_avx2(std::span<const Range> blocks,
+                                                                    const Targets& targets,
                                                                     Address* found) {
-  return filter<Avx2>(memory, targets, found);
+  return filter<Narrow<32>>(blocks, targets, found);
 }
-[[gnu::flatten, gnu::target("avx512bw,bmi,bmi2,popcnt")]] Address* filter_avx512(Range memory,
-                                                                                 Range targets,
-                                                                                 Address* found) {
-  return filter<Avx512>(memory, targets, found);
+[[gnu::flatten, GLEANER_AVX512]] Filtered filter_avx512(std::span<const Range> blocks,
+                                                        const Targets& targets, Address* found) {
+  return filter<Avx512>(blocks, targets, found);
 }
 
 constexpr std::array<PointerFilter, 3> kFilters{filter_avx512, filter_avx2, filter_sse2};

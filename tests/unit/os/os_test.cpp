@@ -15,15 +15,17 @@ namespace {
 // Its addresses have three values of the upper bits, the last of them after a carry.
 constexpr Range kTargets{0x4cfe'1234'0000, 0x4d00'0040'0000};
 
+bool shares_upper_bytes(Address pointer, Range targets) {
+  return pointer >> 32 >= targets.start >> 32 && pointer >> 32 <= (targets.end - 1) >> 32;
+}
+
 std::vector<Address> filter_plainly(Range memory, Range targets) {
   std::vector<Address> found;
   for (Address at = memory.start; at + cpu::kPointerBytes <= memory.end; ++at) {
     Address pointer = 0;
     std::memcpy(&pointer, pointer_to(at), cpu::kPointerBytes);
     pointer &= cpu::kAddressMask;
-    if (pointer >> 32 >= targets.start >> 32 && pointer >> 32 <= (targets.end - 1) >> 32) {
-      found.push_back(pointer);
-    }
+    if (shares_upper_bytes(pointer, targets)) found.push_back(pointer);
   }
   return found;
 }
@@ -35,7 +37,12 @@ std::size_t compare_filters(Range memory, Range targets = kTargets) {
   int rank = 0;
   for (const cpu::PointerFilter filter : cpu::pointer_filters()) {
     std::vector<Address> found(memory.size() + 8);
-    found.resize(filter(memory, targets, found.data()) - found.data());
+    const std::array<Range, 1 + cpu::kFetchAhead> blocks{memory};
+    found.resize(filter({blocks.data(), 1}, {targets}, found.data()).end - found.data());
+    // It may let more through where the targets' sixth byte varies.
+    std::erase_if(found, [&](Address pointer) {
+      return targets.start >> 40 != targets.end >> 40 && !shares_upper_bytes(pointer, targets);
+    });
     std::sort(found.begin(), found.end());
     REQUIRE_MESSAGE(found == expected, "filter ", rank, ", ", memory.size(), " bytes from offset ",
                     memory.start % kPageSize);
@@ -59,6 +66,7 @@ TEST_CASE("every filter finds what a plain loop finds, at all offsets and page e
   Random random(1);
   fill_with_near_pointers(random, whole);
   CHECK(compare_filters(whole) > 100);
+  CHECK(compare_filters(whole, {0x4cfd'0000'0000, 0x4cfe'0040'0000}) > 100);
   for (std::size_t offset = 0; offset < 80; ++offset) {
     for (std::size_t size = 0; size < 150; ++size) {
       compare_filters(Range::sized(whole.start + offset, size));
@@ -78,6 +86,27 @@ TEST_CASE("every filter finds a lone tagged pointer at any offset, but only if i
     CHECK(compare_filters(memory) == 1);
     CHECK(compare_filters({at + 1, memory.end}) == 0);
     CHECK(compare_filters({memory.start, at + cpu::kPointerBytes - 1}) == 0);
+  }
+}
+
+TEST_CASE("every filter notices the upper half of a word in a window, and not the lower") {
+  const GuardedPages pages(1);
+  const std::span words(pointer_to<std::uint64_t>(pages.memory().start), 16);
+  const cpu::Targets targets{kTargets, {{{100, 2}, {0x8000'0000, 0}, {0xffff'fff0, 9}}}};
+  const std::array<Range, 1 + cpu::kFetchAhead> blocks{Range::sized(pages.memory().start, 128)};
+  std::vector<Address> found(128 + 8);
+  for (const cpu::PointerFilter filter : cpu::pointer_filters()) {
+    for (std::uint64_t& word : words) {
+      for (const cpu::Window window : targets.halves) {
+        const std::uint64_t last = window.lowest + window.width;
+        const auto sees = [&](std::uint64_t value) {
+          word = value;
+          return filter({blocks.data(), 1}, targets, found.data()).saw_half;
+        };
+        CHECK((sees(std::uint64_t{window.lowest} << 32) && sees(last << 32)));
+        CHECK_FALSE((sees((window.lowest - 1UL) << 32) || sees((last + 1) << 32) || sees(last)));
+      }
+    }
   }
 }
 

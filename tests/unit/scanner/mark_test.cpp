@@ -24,20 +24,24 @@ Range memory_of(const Roots& roots) {
   return Range::sized(address_of(roots.data()), roots.size() * sizeof(Address));
 }
 
+bool drain(Marker& marker) { return marker.trace(dirty) == Marker::Result::kDone; }
+
 // The steps of cycle.h, one at a time. It begins by whitening the heap.
 struct TestCycle {
-  TestCycle() { REQUIRE(table.whiten_heap()); }
+  TestCycle() {
+    REQUIRE(table.whiten_heap());
+    marker.aim(false);
+  }
   TestCycle(const TestCycle&) = delete;
   ~TestCycle() { table.clear(); }
 
   void mark(const Roots& roots) {
     marker.scan(memory_of(roots));
-    REQUIRE(marker.drain());
+    REQUIRE(drain(marker));
   }
   void rescan(Range written) {
     REQUIRE(dirty.add(written));
-    REQUIRE(marker.rescan(dirty));
-    REQUIRE(marker.drain());
+    REQUIRE(drain(marker));
     CHECK_FALSE(dirty.overlaps(written));
   }
 
@@ -111,7 +115,7 @@ TEST_CASE_FIXTURE(TestHeap, "a long ring lives by one root, and dies without it"
     cycle.give_up = true;
     cycle.marker.scan(memory_of({ring[0].start}));
     int stops = 0;
-    while (!cycle.marker.drain()) ++stops;
+    while (!drain(cycle.marker)) ++stops;
     CHECK(stops > 0);
     CHECK(sweep(table, Disposal::kReclaim).lost == 0);
   }
@@ -262,6 +266,77 @@ TEST_CASE_FIXTURE(TestHeap, "freeing a reclaimed block is noticed, even once its
   CHECK(heap::counters.reclaimed_then_freed.get() == 2);
 }
 
+TEST_CASE_FIXTURE(TestHeap, "blocks that die within a cycle go with it [whitened-after-clean]") {
+  for (const std::size_t bytes : {std::size_t{40}, 20 * kKiB, 300 * kKiB, 5 * kMiB}) {
+    CAPTURE(bytes);
+    const Range holder = make(bytes);
+    const Range reused = make(bytes);
+    TestCycle cycle;
+    cycle.mark({holder.start, reused.start});
+    release(reused);
+    const std::array fresh{make(bytes), make(bytes), make(bytes)};
+    store(holder.start, fresh[1].start);
+    store(fresh[1].start, fresh[2].start);
+    store(fresh[0].start, fresh[2].start);
+
+    REQUIRE(table.whiten_new_blocks([](const heap::Span&) {}));
+    cycle.marker.aim(false);
+    const Range latest = make(bytes);
+    cycle.rescan(holder);
+
+    CHECK(missed_from({holder.start}) == 0);
+    CHECK(sweep(table, Disposal::kReclaim).lost == fresh[0].size());
+    CHECK_FALSE(survives(fresh[0]));
+    for (const Range block : {holder, fresh[1], fresh[2], latest}) {
+      CHECK(survives(block));
+      release(block);
+    }
+  }
+}
+
+TEST_CASE_FIXTURE(TestHeap, "a block that turned new in place is not whitened again") {
+  const Range resized = make(kMiB);
+  const Range pinned = make(40);
+  TestCycle cycle;
+  cycle.mark({resized.start, pinned.start});
+  REQUIRE(heap::reallocate(pointer_to(resized.start), kMiB / 2) == pointer_to(resized.start));
+  heap::set_pinned(pinned.start, true);
+  heap::set_pinned(pinned.start, false);
+
+  REQUIRE(table.whiten_new_blocks([](const heap::Span&) {}));
+
+  sweep(table, Disposal::kReclaim);
+  CHECK((survives(resized) && survives(pinned)));
+}
+
+#ifndef __SANITIZE_THREAD__  // It cannot follow threads that glibc did not start.
+TEST_CASE_FIXTURE(TestHeap, "several threads mark exactly what one does") {
+  Random random(7);
+  Ranges blocks(60'000);
+  for (Range& block : blocks) block = make(16 + any_magnitude(random, 600));
+  blocks.push_back(make(8 * kMiB));
+  for (std::size_t edge = 0; edge < 2 * blocks.size(); ++edge) {
+    const Range from = one_in(random, 100) ? blocks.back() : pick(random, blocks);
+    store(from.start + random.below(from.size() / 8) * 8, pick(random, blocks).start);
+  }
+  const Roots roots{blocks.back().start};
+  const std::size_t alone = collect(roots, Disposal::kCountOnly).reached;
+  CHECK(alone > 10 * kMiB);
+
+  for (std::size_t threads = 2; threads <= 6; ++threads) {
+    TestCycle cycle;
+    cycle.marker.scan(memory_of(roots));
+    if (threads % 2 == 0) REQUIRE(dirty.add(heap::heap_range()));
+    const auto wanted = [&] { return threads; };
+    const Marker::Help help{wanted, 0};
+    REQUIRE(cycle.marker.trace(dirty, kForever, &help) == Marker::Result::kDone);
+    CHECK(cycle.marker.helpers_cpu() > 0);
+    CHECK(missed_from(roots) == 0);
+    CHECK(sweep(table, Disposal::kCountOnly).reached == alone);
+  }
+}
+#endif
+
 // Threads replace the blocks in a shared table, whoever allocated them. They pause only while the
 // table is scanned. The collector repeats its step for as long as they run, to overlap with them.
 class Race {
@@ -280,9 +355,10 @@ class Race {
         CHECK(table.whiten_heap());
       });
       Marker marker(table, never_);
+      marker.aim(false);
       if (reclaims_) marker.scan(Range::sized(address_of(&blocks_), sizeof blocks_));
       beside_the_threads([&] {
-        marker.drain();
+        drain(marker);
         lost += sweep(table, reclaims_ ? Disposal::kPoisonAndReclaim : Disposal::kMarkLeaked).lost;
       });
     }

@@ -1,0 +1,240 @@
+#include "scanner/tracer.h"
+
+#include <atomic>
+
+#include "lib/heap/page_set.h"
+#include "scanner/encodings.h"
+#include "scanner/roots/careful_reader.h"
+
+namespace gleaner::scanner {
+namespace {
+
+using heap::State;
+
+// Long blocks are cut into pieces. They overlap by enough for a word and both its neighbours.
+constexpr std::size_t kPieceBytes = 4 * kKiB - 64;
+constexpr std::size_t kOverlap = 2 * sizeof(Address);
+
+// A hit is a span's marks and a slot, in one word.
+constexpr unsigned kSlotBits = 16;
+
+// Sequentially consistent: a tracer that finds its group's bit set in `grey_groups` relies on
+// whoever takes that bit to see its own change to `white`.
+template <typename T>
+std::atomic_ref<T> shared(T& word) {
+  return std::atomic_ref<T>(word);
+}
+
+}  // namespace
+
+// NOLINTNEXTLINE(cppcoreguidelines-pro-type-member-init): found_ is written before it is read.
+Tracer::Tracer(MarkTable& table, const MarkSettings& settings)
+    : table_(table), settings_(settings) {}
+
+template <bool kShared>
+[[gnu::always_inline]] inline void Tracer::shade(SpanMarks& marks, std::size_t slot) {
+  const std::size_t group = slot / kWordBits;
+  std::uint64_t& white = marks.groups()[group].white;
+  if constexpr (kShared) {
+    if ((shared(white).fetch_and(~bit(slot)) & bit(slot)) == 0) return;
+    if ((shared(marks.grey_groups).load() & bit(group)) != 0) return;
+    if (shared(marks.grey_groups).fetch_or(bit(group)) == 0) grey.push_if(true, marks);
+  } else {
+    white &= ~bit(slot);
+    const std::uint64_t before = marks.grey_groups;
+    marks.grey_groups = before | bit(group);
+    grey.push_if(before == 0, marks);
+  }
+}
+
+void Tracer::shade_one(Address pointer) {
+  const MarkTable::Entry entry = table_.at(pointer);
+  if (entry.is_white(pointer)) shade<true>(entry.marks(), entry.slot_at(pointer));
+}
+
+// Replaces the pointers with hits, for those that lead to white blocks. Nothing branches on a mark,
+// so that the lookups of many pointers overlap.
+template <bool kDecoding>
+std::span<Address> Tracer::keep_white(std::span<Address> pointers, bool& must_decode_words) {
+  const MarkTable::Index index = table_.index();
+  Address* hits = pointers.data();
+  for (const Address pointer : pointers) {
+    const MarkTable::Entry entry = index.at(pointer);
+    const auto [slot, exact] = entry.divide(pointer);
+    const SpanMarks& marks = entry.marks();
+    if constexpr (kDecoding) {
+      if (may_precede_block(pointer, entry.unit(), exact)) [[unlikely]] {
+        must_decode_words |= decode_segment(index, pointer, [&](Address at) { shade_one(at); });
+      }
+    }
+    *hits = address_of(&marks) << kSlotBits | slot;
+    hits += marks.groups()[slot / kWordBits].white >> slot % kWordBits & 1;
+  }
+  return {pointers.data(), hits};
+}
+
+void Tracer::scan_batch(std::span<const Range> blocks) {
+  const cpu::Targets& targets = settings_.targets;
+  auto [end, must_decode_words] = filter_(blocks, targets, found_.data());
+  const std::span<Address> hits = settings_.segments
+                                      ? keep_white<true>({found_.data(), end}, must_decode_words)
+                                      : keep_white<false>({found_.data(), end}, must_decode_words);
+  const auto marks_of = [](Address hit) { return pointer_to<SpanMarks>(hit >> kSlotBits); };
+  if (settings_.shared) {
+    for (const Address hit : hits) shade<true>(*marks_of(hit), hit % bit(kSlotBits));
+  } else {
+    for (const Address hit : hits) shade<false>(*marks_of(hit), hit % bit(kSlotBits));
+  }
+  if (!must_decode_words) [[likely]]
+    return;
+  for (const Range block : blocks) {
+    decode_words(table_.index(), targets, settings_.segments, block,
+                 [&](Address at) { shade_one(at); });
+  }
+}
+
+void Tracer::scan_waiting(std::size_t count) {
+  for (std::size_t first = 0, last = 0; first < count; first = last) {
+    std::size_t bytes = 0;
+    for (; last < count && bytes + waiting_[last].size() <= kBatchBytes; ++last) {
+      bytes += waiting_[last].size();
+    }
+    scan_batch({&waiting_[first], last - first});
+  }
+  waiting_count_ -= count;
+  std::copy_n(&waiting_[count], waiting_count_, waiting_.data());
+}
+
+[[gnu::always_inline]] inline void Tracer::scan_soon(Range memory) {
+  work_ += memory.size() + 64;
+  for (;; memory.start += kPieceBytes) {
+    const Address end = std::min(memory.end, memory.start + kPieceBytes + kOverlap);
+    waiting_[waiting_count_++] = {memory.start, end};
+    // The last few stay, having been fetched while the others were scanned.
+    if (waiting_count_ == kBatchBlocks + cpu::kFetchAhead) scan_waiting(kBatchBlocks);
+    if (end == memory.end) return;
+  }
+}
+
+void Tracer::scan_now(Range memory) {
+  if (memory.empty()) return;
+  scan_soon(memory);
+  scan_waiting(waiting_count_);
+}
+
+// A pointer may straddle the edge of `part`.
+void Tracer::scan_part_of_block(Range part, Range block) {
+  const Range memory = Range{part.start - kOverlap, part.end + kOverlap}.within(block);
+  if (memory.empty()) return;
+  if (heap::custom_pages.overlaps(memory)) [[unlikely]] {
+    static constinit os::Mutex only_reader;
+    if (!settings_.shared) only_reader.reset();  // A fork may have cut its holder off.
+    const os::Held held(only_reader);
+    scan_waiting(waiting_count_);  // A fault in those must not leave the lock held.
+    const auto scan_copy = [&](Range copy) { scan_now(copy); };
+    roots::CarefulReader reader(scan_copy);
+    reader.read_used_pages(memory, roots::Backing::kAnonymous, false);
+    read_everything_ &= reader.finish();
+    return;
+  }
+  // Only pages that have been touched, where asking costs less than reading.
+  const auto scan_pages = [&](Range pages) { scan_soon(pages); };
+  if (part.size() < kSlice ||
+      !roots::for_each_used_page(memory, roots::Backing::kAnonymous, scan_pages)) {
+    scan_soon(memory);
+  }
+  work_ += kPageSize;
+}
+
+// It goes back into the queue before the piece is scanned, so that another tracer can take the
+// next.
+void Tracer::claim_piece(SpanMarks& large) {
+  large_block_ = large.memory();
+  large_piece_ = large_block_.within(
+      Range::sized(large.start + large.units_scanned * heap::kUnitSize, kSlice));
+  large.units_scanned += kSlice / heap::kUnitSize;
+  if (large_piece_.end < large_block_.end) return grey.push_if(true, large);
+  large.groups()[0].unscanned = large.white_count = large.grey_groups = 0;
+  table_.drop_from_index(large);
+}
+
+inline void Tracer::blacken(SpanMarks& marks) {
+  const bool is_shared = settings_.shared;
+  const bool custom = heap::custom_pages.overlaps(marks.memory());
+  const std::uint64_t grey_groups =
+      is_shared ? shared(marks.grey_groups).exchange(0) : std::exchange(marks.grey_groups, 0);
+  std::uint32_t count = 0;
+  for_each_bit(grey_groups, [&](std::size_t index) {
+    SpanMarks::Group& group = marks.groups()[index];
+    const std::uint64_t white = shared(group.white).load();
+    const std::uint64_t unscanned = is_shared ? shared(group.unscanned).fetch_and(white)
+                                              : std::exchange(group.unscanned, white);
+    for_each_run(unscanned & ~white, index * kWordBits, [&](Range slots) {
+      const Range blocks =
+          Range::sized(marks.start + slots.start * marks.slot_size, slots.size() * marks.slot_size);
+      count += slots.size();
+      custom ? scan_part_of_block(blocks, blocks) : scan_soon(blocks);
+    });
+  });
+  const std::uint32_t left =
+      is_shared ? shared(marks.white_count) -= count : marks.white_count -= count;
+  if (left == 0) table_.drop_from_index(marks);
+}
+
+bool Tracer::step() {
+  constexpr std::size_t kWorkPerStep = 32 * kKiB;
+  if (!large_piece_.empty()) scan_part_of_block(std::exchange(large_piece_, {}), large_block_);
+  for (const std::size_t enough = work_ + kWorkPerStep; work_ < enough && large_piece_.empty();) {
+    if (grey.size() == 0) {
+      scan_waiting(waiting_count_);
+      if (grey.size() == 0) return false;
+    }
+    SpanMarks& marks = grey.pop();
+    marks.size_class == heap::kLargeClass ? claim_piece(marks) : blacken(marks);
+  }
+  return true;
+}
+
+void Tracer::finish() {
+  if (!large_piece_.empty()) scan_part_of_block(std::exchange(large_piece_, {}), large_block_);
+  scan_waiting(waiting_count_);
+}
+
+// The span is read without its lock, and may be recycled as we look. Then its blocks are all new,
+// their pages will be dirty, and all that matters is to stay inside `part`.
+void Tracer::rescan_span(const heap::Span& span, Range part) {
+  const Range slots = span.slots_in(part).within({0, span.slots});
+  const Range with_edges{part.start - kOverlap, part.end + kOverlap};
+  const bool with_care = part.size() >= kSlice || heap::custom_pages.overlaps(with_edges);
+  RangeJoiner joiner([&](Range run) {
+    const Range blocks = span.slot_memory(run);
+    with_care ? scan_part_of_block(blocks.within(part), blocks)
+              : scan_soon(blocks.within(with_edges));
+  });
+  for_each_word(slots, [&](std::size_t group, std::uint64_t mask) {
+    // A slot turns old only between scans, and quarantined only from live, so reading them in this
+    // order misses none.
+    std::uint64_t black = span.slots_between(group, State::kPinned, State::kNew);
+    if (!settings_.only_new) {
+      std::uint64_t old = span.slots_that_are(group, State::kOld);
+      old |= span.slots_between(group, State::kQuarantined, State::kLeaked);
+      black |= old & ~table_.whites(span, group);
+    }
+    for_each_run(black & mask, group * kWordBits, joiner);
+  });
+}
+
+void Tracer::rescan(Range pages) {
+  for (Address at = pages.start; at < pages.end; work_ += 256) {
+    const heap::MapEntry entry = heap::page_map.at(at);
+    Address end = align_down(at, heap::kUnitSize) + heap::kUnitSize;
+    if (entry.has_span() && entry.span().size_class == heap::kLargeClass) {
+      end = std::max(entry.span().memory().end, end);
+    }
+    const Range part = pages.within({at, end});
+    if (entry.has_span()) rescan_span(entry.span(), part);
+    at = part.end;
+  }
+}
+
+}  // namespace gleaner::scanner

@@ -1,0 +1,107 @@
+// One thread's share of the mark: turns the blocks that scanned memory points to from white to
+// grey, and scans grey blocks until they are black.
+//
+// Grey blocks wait in their span's bitmap, and spans wait in a queue, so that by its turn a span
+// has gathered several and they are scanned in address order.
+#pragma once
+
+#include <array>
+#include <utility>
+
+#include "lib/os/x86_64/pointer_filter.h"
+#include "scanner/mark_table.h"
+
+namespace gleaner::scanner {
+
+class GreyQueue {
+ public:
+  GreyQueue() = default;
+  GreyQueue(const GreyQueue&) = delete;
+
+  [[nodiscard]] std::size_t size() const { return size_; }
+  [[nodiscard]] const SpanMarks& front() const { return *first_; }
+
+  // Whether a span is queued already is hard to predict, so no branch asks.
+  void push_if(bool wanted, SpanMarks& marks) {
+    *end_ = &marks;
+    end_ = wanted ? &marks.next_grey : end_;
+    size_ += wanted ? 1 : 0;
+  }
+  SpanMarks& pop() {
+    SpanMarks& marks = *std::exchange(first_, first_->next_grey);
+    if (--size_ == 0) end_ = &first_;
+    return marks;
+  }
+  void take_from(GreyQueue& other, std::size_t count) {
+    while (count-- > 0) push_if(true, other.pop());
+  }
+
+ private:
+  SpanMarks* first_ = nullptr;
+  SpanMarks** end_ = &first_;
+  std::size_t size_ = 0;
+};
+
+// What all the tracers of a mark have in common. It changes only while one alone runs.
+struct MarkSettings {
+  cpu::Targets targets;
+  bool segments = false;  // An address minus its block's size counts as a pointer.
+  bool only_new = false;  // A rescan leaves out marked blocks, which have been scanned once.
+  bool shared = false;    // There are several tracers.
+};
+
+class Tracer {
+ public:
+  // Pages are rescanned, and large blocks scanned, this much at a time.
+  static constexpr std::size_t kSlice = kWordBits * kPageSize;
+
+  Tracer(MarkTable& table, const MarkSettings& settings);
+
+  // Looks for pointers in memory that is safe to read, and need not be so afterwards.
+  void scan_now(Range memory);
+  // Scans what is not white on `pages`, by the next finish().
+  void rescan(Range pages);
+  // Scans some grey blocks. False if nothing is grey, or waits to be scanned.
+  bool step();
+  // Scans all that it has begun, so that only `grey` holds work.
+  void finish();
+
+  // Roughly the bytes scanned so far.
+  [[nodiscard]] std::size_t work() const { return work_; }
+  // False if part of a block that the program has protected could not be read.
+  [[nodiscard]] bool read_everything() const { return read_everything_; }
+
+  GreyQueue grey;
+
+ private:
+  static constexpr std::size_t kBatchBlocks = 64;
+  static constexpr std::size_t kBatchBytes = 8 * kKiB;
+
+  void scan_soon(Range memory);
+  void scan_waiting(std::size_t count);
+  void scan_batch(std::span<const Range> blocks);
+  template <bool kShared>
+  void shade(SpanMarks& marks, std::size_t slot);
+  template <bool kDecoding>
+  std::span<Address> keep_white(std::span<Address> pointers, bool& must_decode_words);
+  void shade_one(Address pointer);
+  void scan_part_of_block(Range part, Range block);
+  void blacken(SpanMarks& marks);
+  void claim_piece(SpanMarks& large);
+  void rescan_span(const heap::Span& span, Range part);
+
+  MarkTable& table_;
+  const MarkSettings& settings_;
+  cpu::PointerFilter filter_ = cpu::pointer_filters().front();
+  bool read_everything_ = true;
+  std::size_t work_ = 0;
+
+  Range large_block_;
+  Range large_piece_;  // Claimed, and not yet scanned.
+
+  std::size_t waiting_count_ = 0;
+  std::array<Range, kBatchBlocks + 2 * cpu::kFetchAhead> waiting_{};
+  std::array<Address, kBatchBytes + 8> found_;
+};
+
+}  // namespace gleaner::scanner
