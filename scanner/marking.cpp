@@ -63,7 +63,10 @@ bool Marking::confirm(const Barrier& preferred) {
                         (queues == roots::AsyncIo::kQuiet || &preferred != &barrier::kMprotect);
     const Barrier& barrier = usable ? preferred : barrier::kNone;
     record_.barrier = barrier.name;
-    const bool began = barrier.begin(attempt > kMostSpoiledAttempts / 2);
+    const bool insist = attempt > kMostSpoiledAttempts / 2;
+    // A call that is made to wait may hold the heap's locks, as fork does.
+    may_whiten_ &= !insist;
+    const bool began = barrier.begin(insist);
     record_.arming_stops += account_for_stops(outcome_);
     const Result result = began ? converge(barrier) : Result::kSpoiled;
     record_.remark_stops += account_for_stops(outcome_);
