@@ -1,11 +1,11 @@
 #include "interpose/async_io.h"
 
 #include <optional>
-#include <utility>
 
 #include "interpose/async_requests.h"
-#include "interpose/waiting.h"
 #include "lib/os/file.h"
+#include "scanner/world/interruptions.h"
+#include "scanner/world/ring_wait.h"
 
 namespace gleaner::interpose {
 namespace {
@@ -127,57 +127,32 @@ long submit_to_context(const Arguments& arguments, Call call) {
   return result;
 }
 
-// The wait of one io_uring_enter. It points the arguments at copies that it may change.
-class RingWait {
+// Points the arguments of an io_uring_enter at copies in which the stop signal is not blocked.
+class StoppableRingWait {
  public:
-  explicit RingWait(Arguments& arguments) : arguments_(arguments) {
-    ArgumentReader reader;
-    long* mask = &arguments[4];
-    if ((arguments[3] & (kExtended | kRegistered)) == kExtended && arguments[5] == sizeof extras_) {
-      const auto extras = reader.read<Extras>(arguments[4]);
-      if (!extras) return;
+  explicit StoppableRingWait(Arguments& arguments) {
+    using Extras = world::RingWaitExtras;
+    const Address form = arguments[3] & (Extras::kFlag | Extras::kRegisteredFlag);
+    if (form == 0) arguments[4] = static_cast<long>(stoppable(arguments[4]));
+    if (form != Extras::kFlag || arguments[5] != sizeof extras_) return;
+    if (const auto extras = os::read_if_readable<Extras>(arguments[4])) {
       extras_ = *extras;
+      extras_.mask = stoppable(extras_.mask);
       arguments[4] = os::as_argument(&extras_);
-      mask = &extras_.mask;
-      if (extras_.timeout != 0) start_ = os::now();
-    } else if ((arguments[3] & kExtended) != 0) {
-      return;
-    }
-    can_resume_ = true;
-    if (const auto set = *mask != 0 ? reader.read<os::SignalSet>(*mask) : std::nullopt) {
-      mask_ = *set & ~kStop;
-      *mask = os::as_argument(&mask_);
     }
   }
-  RingWait(const RingWait&) = delete;
-
-  // Leaves the time that remains.
-  bool resume() {
-    if (!can_resume_ || extras_.timeout == 0 || (arguments_[3] & kAbsolute) != 0)
-      return can_resume_;
-    const auto before = ArgumentReader().read<timespec>(extras_.timeout);
-    if (!before) return false;
-    const Nanos now = os::now();
-    left_ = os::to_timespec(
-        std::max<Nanos>(os::to_nanos(*before) - (now - std::exchange(start_, now)), 0));
-    extras_.timeout = os::as_argument(&left_);
-    return true;
-  }
+  StoppableRingWait(const StoppableRingWait&) = delete;
 
  private:
-  static constexpr long kExtended = 1 << 3;
-  static constexpr long kAbsolute = 1 << 5;
-  static constexpr long kRegistered = 1 << 6;
-  struct Extras {
-    long mask, sizes, timeout;
-  };
+  Address stoppable(Address mask) {
+    const auto set = os::read_if_readable<os::SignalSet>(mask);
+    mask_ = set.value_or(0) & ~kStop;
+    return set ? address_of(&mask_) : mask;
+  }
 
-  Arguments& arguments_;
-  Extras extras_{};
+  world::RingWaitExtras extras_;
   os::SignalSet mask_ = 0;
-  timespec left_{};
-  Nanos start_ = 0;
-  bool can_resume_ = false;
+  world::RingWaitTimer timer_;
 };
 
 }  // namespace
@@ -203,32 +178,12 @@ long follow_queues(long number, const Arguments& arguments, Call call) {
 long enter_ring(Arguments& arguments, Call call) {
   constexpr long kByIndex = 1 << 4;
   const Address name = name_of(arguments[0], (arguments[3] & kByIndex) != 0);
-  const auto offered = static_cast<unsigned>(arguments[1]);
-  const auto wanted = static_cast<unsigned>(arguments[2]);
-  // A timeout request ends a wait with fewer completions than were wanted, just as a stop does.
-  bool may_end_short = wanted > 1;
   if (const LockedQueue ring(name); ring) {
-    update_ring(*ring, offered > 0);
-    may_end_short &= ring->state.has_timeouts;
+    update_ring(*ring, static_cast<unsigned>(arguments[1]) > 0);
   }
-  std::optional<RingWait> wait;
-  if ((arguments[3] & IORING_ENTER_GETEVENTS) != 0 && wanted > 0) wait.emplace(arguments);
-
-  // A wait that is cut short reports success if anything was submitted or has completed.
-  world::InterruptionWatch watch;
-  const int saved_errno = errno;
-  long result = call();
-  long submitted = 0;
-  const auto may_be_cut_short = [&] {
-    if (result == -1) return errno == EINTR;
-    return result + submitted == offered && !may_end_short;
-  };
-  while (wait && may_be_cut_short() && watch.only_stopped() && wait->resume()) {
-    if (result > 0) submitted = result, arguments[1] = 0;
-    errno = saved_errno;
-    result = call();
-  }
-  if (submitted > 0) result = submitted, errno = saved_errno;
+  std::optional<StoppableRingWait> wait;
+  if ((arguments[3] & IORING_ENTER_GETEVENTS) != 0) wait.emplace(arguments);
+  const long result = call();
   if (const LockedQueue ring(name); ring) update_ring(*ring, false);
   return result;
 }

@@ -27,7 +27,7 @@ constexpr unsigned kNewUserData = 1 << 2;
 // clang-format off
 enum Operation {
   kReadVector = 1, kWriteVector = 2, kPollRemove = 7, kSendMessage = 9, kReceiveMessage = 10,
-  kTimeout = 11, kSend = 26, kEpollControl = 29, kProvideBuffers = 31, kMessageRing = 40,
+  kSend = 26, kEpollControl = 29, kProvideBuffers = 31, kMessageRing = 40,
   kDeviceCommand = 46, kSendInPlace = 47, kSendMessageInPlace = 48, kWaitForFutexes = 53,
   kLastUnderstood = 57,
 };
@@ -106,9 +106,6 @@ void hold_request(Queue& ring, const io_uring_sqe& request, bool is_new, Argumen
         holder.word(address_of(message->msg_control));
         holder.vector(reader, address_of(message->msg_iov), message->msg_iovlen);
       }
-      return;
-    case kTimeout:
-      ring.state.has_timeouts = true;
       return;
     case kPollRemove:
       if ((request.len & kNewUserData) != 0)

@@ -18,6 +18,7 @@
 #include "interpose/export.h"
 #include "interpose/waiting.h"
 #include "scanner/roots/kernel_held.h"
+#include "scanner/world/ring_wait.h"
 
 using namespace gleaner::interpose;
 
@@ -53,6 +54,7 @@ int sleep_for(const timespec* time, timespec* remainder) {
   retry_for_milliseconds(timeout, [&](int left) { return GLEANER_NEXT(name)(__VA_ARGS__); })
 #define IN_TIMESPEC(name, ...) \
   retry_for(timeout, [&](const timespec* left) { return GLEANER_NEXT(name)(__VA_ARGS__); })
+#define ON_RING(name, ...) (gleaner::world::RingWaitTimer(), GLEANER_NEXT(name)(__VA_ARGS__))
 
 // clang-format off
 GLEANER_EXPORT int nanosleep(const timespec* time, timespec* remainder) { return sleep_for(time, remainder); }
@@ -83,6 +85,11 @@ GLEANER_EXPORT int sem_timedwait(sem_t* semaphore, const timespec* until) { retu
 GLEANER_EXPORT int sem_clockwait(sem_t* semaphore, clockid_t clock, const timespec* until) { return UNTIMED(sem_clockwait, semaphore, clock, until); }
 GLEANER_EXPORT int semop(int id, sembuf* steps, size_t count) noexcept { return UNTIMED(semop, id, steps, count); }
 GLEANER_EXPORT ssize_t msgrcv(int id, void* message, size_t size, long type, int flags) { return UNTIMED(msgrcv, id, message, size, type, flags); }
+
+// liburing's waits that have a timeout.
+GLEANER_EXPORT int io_uring_wait_cqe_timeout(void* ring, void* first, void* timeout) { return ON_RING(io_uring_wait_cqe_timeout, ring, first, timeout); }
+GLEANER_EXPORT int io_uring_wait_cqes(void* ring, void* first, unsigned count, void* timeout, const sigset_t* mask) { return ON_RING(io_uring_wait_cqes, ring, first, count, timeout, Stoppable(mask)); }
+GLEANER_EXPORT int io_uring_submit_and_wait_timeout(void* ring, void* first, unsigned count, void* timeout, const sigset_t* mask) { return ON_RING(io_uring_submit_and_wait_timeout, ring, first, count, timeout, Stoppable(mask)); }
 
 GLEANER_EXPORT int sigwait(const sigset_t* set, int* signal) { return GLEANER_NEXT(sigwait)(Stoppable(set), signal); }
 GLEANER_EXPORT int signalfd(int file, const sigset_t* set, int flags) noexcept { return GLEANER_NEXT(signalfd)(file, Stoppable(set), flags); }

@@ -8,6 +8,7 @@
 #include "scanner/parking/comebacks.h"
 #include "scanner/parking/parker.h"
 #include "scanner/quarantine.h"
+#include "scanner/roots/async_io.h"
 #include "scanner/sweeper.h"
 #include "scanner/world/process_files.h"
 #include "scanner/world/signal_actions.h"
@@ -86,21 +87,22 @@ class Cycle {
 
   void dispose() {
     const Nanos start = os::now();
+    const bool must_park = request_.mode == Mode::kReclaim && roots::queues_forbid_reclaiming();
+    const Mode mode = must_park ? Mode::kPark : request_.mode;
     const Disposal reclaim =
         request_.config.poison ? Disposal::kPoisonAndReclaim : Disposal::kReclaim;
-    const Disposal keep =
-        request_.mode == Mode::kOff ? Disposal::kCountOnly : Disposal::kMarkLeaked;
-    const Tally tally = sweep(table, request_.mode == Mode::kReclaim ? reclaim : keep);
-    record_.leaked = request_.mode == Mode::kOff ? 0 : tally.lost;
+    const Disposal keep = mode == Mode::kOff ? Disposal::kCountOnly : Disposal::kMarkLeaked;
+    const Tally tally = sweep(table, mode == Mode::kReclaim ? reclaim : keep);
+    record_.leaked = mode == Mode::kOff ? 0 : tally.lost;
     record_.live = tally.reached;
     if (heap::policy.quarantines && marking_.trace_from_leaks()) {
       outcome_.removed = outcome_.released = sweep_quarantine(table);
       request_.on_progress();
     }
-    if (request_.mode == Mode::kReclaim) {
+    if (mode == Mode::kReclaim) {
       outcome_.removed += tally.lost;
       outcome_.can_remove = true;
-    } else if (request_.mode == Mode::kPark) {
+    } else if (mode == Mode::kPark) {
       const parking::Outcome parked =
           parking::park_leaks({request_.config, request_.number, request_.forced, request_.give_up,
                                request_.on_progress});

@@ -19,9 +19,6 @@ constexpr int kMostSpoiledAttempts = 4;
 constexpr int kMostShortRemarks = 8;
 constexpr int kMostFailedStops = 3;
 
-constexpr std::string_view kUnknownQueue =
-    "io_uring or aio is used in a way that cannot be followed";
-
 // What the roots took in the last pause, which the dirty pages must leave room for.
 constinit Nanos root_time = 0;
 
@@ -56,9 +53,6 @@ bool Marking::survey_new_blocks() {
 bool Marking::confirm(const Barrier& preferred) {
   for (int attempt = 1;; ++attempt) {
     const roots::AsyncIo queues = roots::survey_queues();
-    if (queues == roots::AsyncIo::kUnknown && request_.mode != Mode::kReport) {
-      return cancel(kUnknownQueue);
-    }
     const bool usable = attempt <= kMostSpoiledAttempts &&
                         (queues == roots::AsyncIo::kQuiet || &preferred != &barrier::kMprotect);
     const Barrier& barrier = usable ? preferred : barrier::kNone;
@@ -204,9 +198,6 @@ bool Marking::trace_from_leaks() {
 
 bool Marking::accept(const roots::RootScan& roots) {
   if (!roots.listed) return cancel("the mappings cannot be listed");
-  if (roots.asynchronous_io && request_.mode != Mode::kReport) {
-    return cancel(kUnknownQueue);
-  }
   // Parking a block that is in use after all loses nothing.
   read_everything_ = roots.whole && marker_.read_everything();
   return read_everything_ || request_.mode == Mode::kPark ||

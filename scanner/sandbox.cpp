@@ -55,6 +55,8 @@ constexpr auto kCalls = std::to_array<Call>({
     {kOptional, SYS_pwrite64}, {kOptional, SYS_ftruncate}, {kOptional, SYS_fdatasync},
     {kOptional, SYS_fadvise64}, {kOptional, SYS_fstatfs}, {kOptional, SYS_unlinkat},
     {kOptional, SYS_readlinkat}, {kOptional, SYS_prlimit64, {0, RLIMIT_AS}},
+    {kOptional, SYS_io_uring_enter}, {kOptional, SYS_pipe2}, {kOptional, SYS_vmsplice},
+    {kOptional, SYS_read},
     {kOptional, SYS_write, {2}}, {kOptional, SYS_newfstatat}, {kOptional, SYS_fcntl, {2, F_GETFL}},
     {kOptional, SYS_rt_sigpending}, {kOptional, SYS_rt_sigtimedwait}, {kOptional, SYS_getsockopt},
     {kOptional, SYS_clock_gettime, {CLOCK_THREAD_CPUTIME_ID}}, {kOptional, SYS_clock_getres},

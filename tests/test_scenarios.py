@@ -10,6 +10,7 @@ from harness import MIB, MODES, SCENARIOS, TESTS, run, run_scenario
 
 PARK = ("park",)
 ANYTHING = ""
+PARKS_INSTEAD = "io_uring.*parking leaks from now on"
 
 
 @dataclass
@@ -154,14 +155,20 @@ ALL = [
     Scenario("pointer_waiting_in_a_socket_pair"),
     Scenario("pointers_stream_through_a_pipe"),
     # async_io.cpp
-    Scenario("ring_made_by_inline_calls_comes_to_no_harm", may_warn="io_uring"),
-    Scenario("ring_entered_by_inline_calls_comes_to_no_harm", may_warn="io_uring"),
-    Scenario("polled_ring_comes_to_no_harm", may_warn="io_uring"),
+    Scenario("ring_made_by_inline_calls", may_warn=PARKS_INSTEAD),
+    Scenario("ring_entered_by_inline_calls", may_warn=PARKS_INSTEAD),
+    Scenario("unseen_direct_read_keeps_its_buffer", may_warn="io_uring"),
+    Scenario("unseen_request_linked_to_a_read_keeps_its_buffer", may_warn="io_uring"),
     Scenario("pointer_in_a_buffer_ring"),
     Scenario("completed_ring_requests_hold_nothing"),
     Scenario("completed_aio_requests_hold_nothing"),
     Scenario("ring_waits_keep_time"),
     Scenario("block_pinned_as_it_is_parked_stays_put", modes=PARK),
+    # liburing.cpp
+    Scenario("liburing_server_with_idle_connections", may_warn=PARKS_INSTEAD),
+    Scenario("liburing_server_with_a_polling_thread", may_warn=PARKS_INSTEAD),
+    Scenario("liburing_waits_keep_time", may_warn=PARKS_INSTEAD),
+    Scenario("the_programs_signals_interrupt_liburing_waits", may_warn=PARKS_INSTEAD),
     # retention.cpp
     Scenario("old_pointers_in_freed_blocks"),
     Scenario("old_pointers_in_recycled_blocks"),

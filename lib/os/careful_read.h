@@ -3,6 +3,7 @@
 
 #include <sys/uio.h>
 
+#include <optional>
 #include <span>
 
 #include "lib/os/system_call.h"
@@ -19,5 +20,12 @@ inline long copy_pieces(int thread, std::span<const iovec> pieces, void* into, s
 
 // Copies as much of the start of `memory` as can be read, and returns how much that was.
 std::size_t copy_readable(Range memory, void* into);
+
+template <typename T>
+std::optional<T> read_if_readable(Address address) {
+  T value{};
+  if (copy_readable(Range::sized(address, sizeof value), &value) != sizeof value) return {};
+  return value;
+}
 
 }  // namespace gleaner::os

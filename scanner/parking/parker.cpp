@@ -8,6 +8,7 @@
 #include "lib/heap/span_pool.h"
 #include "lib/os/careful_read.h"
 #include "scanner/parking/comebacks.h"
+#include "scanner/parking/late_writes.h"
 #include "scanner/parking/plan.h"
 #include "scanner/parking/spill_file.h"
 #include "scanner/quarantine.h"
@@ -169,14 +170,15 @@ class Parker {
     return outcome_.disk_works;
   }
 
-  void swap(const world::StoppedWorld&, Range pages, const char* copy) {
+  // Returns whether the pages were replaced.
+  bool swap(const world::StoppedWorld&, Range pages, const char* copy) {
     bool unchanged = false;
     const auto compare = [&] {
       unchanged = std::memcmp(pointer_to(pages.start), copy, pages.size()) == 0;
     };
     if (memory_is_locked.get() || heap::custom_pages.overlaps(pages) ||
         !world::runs_without_fault(compare) || !unchanged) {
-      return;
+      return false;
     }
     if (spill.map(pages)) {
       heap::file_backed_pages.add(pages);
@@ -184,7 +186,18 @@ class Parker {
       outcome_.parked += pages.size();
     } else if (os::map_new(pages) == 0) {
       std::memcpy(pointer_to(pages.start), copy, pages.size());
+    } else {
+      return false;
     }
+    return true;
+  }
+
+  void swap_unless_held(const world::StoppedWorld& stopped, const roots::HeldPages& held,
+                        Range pages, const char* copy) {
+    const auto swap_piece = [&](Range part, const char* from) { return swap(stopped, part, from); };
+    if (held.overlap(pages)) return;
+    if (held.expect_late_writes()) return swap_keeping_late_writes(pages, copy, swap_piece);
+    swap_piece(pages, copy);
   }
 
   // In as many stops as the pause target asks for.
@@ -199,7 +212,7 @@ class Parker {
       const Nanos deadline = std::max(stopped.began() + target / 2, os::now() + target / 4);
       do {
         const Range step = run->within(Range::sized(run->start, kStepBytes));
-        if (!held.overlap(step)) swap(stopped, step, copy);
+        swap_unless_held(stopped, held, step, copy);
         copy += step.size();
         run->start = step.end;
         if (run->empty()) ++run;

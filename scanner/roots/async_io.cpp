@@ -11,6 +11,8 @@
 #include "lib/heap/page_map.h"
 #include "lib/heap/page_set.h"
 #include "lib/os/careful_read.h"
+#include "lib/os/log.h"
+#include "scanner/roots/unfollowed_queues.h"
 #include "scanner/world/process_files.h"
 
 namespace gleaner::roots {
@@ -32,6 +34,9 @@ constinit thread_local Relaxed<bool> holds_a_queue;
 constinit MemoryMap mappings;
 constinit std::optional<std::size_t> shared_pages_in_mappings;
 constinit heap::PageSet held_pages;
+constinit bool has_strangers = false;  // As of the last survey.
+constinit bool met_unfollowed = false;
+constinit bool files_are_studied = false;
 
 std::span<Queue> queues() {
   const std::size_t size = table_size;
@@ -147,11 +152,27 @@ void for_each_table(Visit visit) {
   }
 }
 
-bool is_ring(os::File descriptors, const Text& number) {
-  constexpr std::string_view kRing = "anon_inode:[io_uring]";
-  std::array<char, kRing.size() + 1> link{};
-  os::call(SYS_readlinkat, descriptors.number(), number.c_str(), link.data(), kRing.size());
-  return link.data() == kRing;
+AsyncIo remember(AsyncIo verdict) {
+  met_unfollowed |= verdict == AsyncIo::kUnknown;
+  return verdict;
+}
+
+// In an old listing, a queue that has since ended looks like a stranger.
+AsyncIo judge_by_fresh_listing() {
+  const bool unchanged =
+      shared_pages_in_mappings && shared_pages_in_mappings == count_shared_pages();
+  if (const AsyncIo verdict = judge_stopped(mappings); unchanged && verdict != AsyncIo::kUnknown)
+    return verdict;
+  return list_mappings() ? judge_stopped(mappings) : AsyncIo::kUnknown;
+}
+
+void count_refusal(bool refused) {
+  constexpr int kWorthSaying = 64;
+  static constinit int in_a_row = 0;
+  in_a_row = refused ? in_a_row + 1 : 0;
+  if (in_a_row != kWorthSaying) return;
+  os::warn(Text() << "leaks stay in memory while io_uring or aio has direct I/O or linked reads in "
+                     "flight, or buffers that cannot be listed");
 }
 
 }  // namespace
@@ -244,37 +265,42 @@ void queues_after_fork() {
 AsyncIo survey_queues() {
   const os::Held held(making);
   std::bitset<kMostQueues> open;
-  bool strangers = false;
-  const os::OpenFile descriptors("self/fd", O_RDONLY, process_files.proc);
-  const bool listed = descriptors.for_each_number([&](int file) {
-    const Text number = Text() << static_cast<std::uint64_t>(file);
-    if (!is_ring(descriptors, number)) return;
-    const os::OpenFile facts((Text() << "self/fdinfo/" << number.view()).c_str(), O_RDONLY,
-                             process_files.proc);
-    const std::optional<std::uint64_t> inode = facts.number_after("ino:");  // Since Linux 5.14.
+  has_strangers = false;
+  const bool listed = for_each_open_file([&](int file) {
+    if (!is_ring_file(file)) return;
+    const std::optional<std::uint64_t> inode = inode_of_file(file);
     const auto found = std::ranges::find_if(queues(), [&](const Queue& queue) {
       return inode ? queue.state.inode == *inode : queue.state.file == file;
     });
     const auto index = static_cast<std::size_t>(found - queues().begin());
     if (index < table_size) open[index] = true;
-    strangers |= index == table_size && is_ring(descriptors, number);
+    has_strangers |= index == table_size && is_ring_file(file);  // It may just have been closed.
   });
   for (Queue& queue : queues()) {
     if (listed && queue.state.file >= 0 && !open[&queue - table.data()])
       retire_if_unmapped(held, queue);
   }
-  return strangers ? AsyncIo::kUnknown : judge_all();
+  return remember(has_strangers ? AsyncIo::kUnknown : judge_all());
 }
 
-void prepare_to_judge_queues() { list_mappings(); }
+bool queues_forbid_reclaiming() {
+  static constinit bool said = false;
+  if (met_unfollowed && !std::exchange(said, true)) {
+    os::warn(Text() << "io_uring or aio may hold pointers that cannot be seen; parking leaks from "
+                       "now on");
+  }
+  return met_unfollowed;
+}
+
+void prepare_to_judge_queues() {
+  list_mappings();
+  files_are_studied = met_unfollowed;
+  if (files_are_studied) study_open_files();
+}
 
 AsyncIo judge_queues(const world::StoppedWorld&) {
-  const bool unchanged =
-      shared_pages_in_mappings && shared_pages_in_mappings == count_shared_pages();
-  // In an old listing, a queue that has since ended looks like a stranger.
-  if (const AsyncIo verdict = judge_stopped(mappings); unchanged && verdict != AsyncIo::kUnknown)
-    return verdict;
-  return list_mappings() ? judge_stopped(mappings) : AsyncIo::kUnknown;
+  const AsyncIo verdict = judge_by_fresh_listing();
+  return remember(has_strangers ? AsyncIo::kUnknown : verdict);
 }
 
 void scan_queue_holds(Scan scan) {
@@ -283,23 +309,30 @@ void scan_queue_holds(Scan scan) {
   });
 }
 
-AsyncIo scan_queues(const world::StoppedWorld&, const MemoryMap& map, Scan scan) {
+void scan_queues(const world::StoppedWorld&, const MemoryMap& map, Scan scan) {
   for (const Mapping& mapping : map) {
     if (mapping.asynchronous_io) for_each_copied_page(mapping.memory, scan);
   }
-  return judge_stopped(map);
+  remember(judge_stopped(map));
 }
 
 HeldPages::HeldPages(const world::StoppedWorld& stopped, Range of_interest)
-    : known_(judge_queues(stopped) != AsyncIo::kUnknown) {
-  const auto hold = [&](Address value) {
-    value &= cpu::kAddressMask;
-    if (!heap::heap_range().contains(value)) return;
-    const Range block = heap::block_around(value).within(of_interest);
-    if (block.empty()) return;
+    : unfollowed_(judge_queues(stopped) == AsyncIo::kUnknown) {
+  const auto hold_memory = [&](Range memory) {
+    if (!heap::heap_range().contains(memory.start)) return;
+    const Range block = heap::block_around(memory.start);
+    if (!block.empty()) memory = {block.start, std::max(block.end, memory.end)};
+    if (memory.within(of_interest).empty()) return;
     if (!std::exchange(any_, true)) held_pages.remove(of_interest);
-    known_ &= held_pages.add(block);
+    known_ &= held_pages.add(memory.within(of_interest));
   };
+  const auto hold = [&](Address value) { hold_memory(Range::sized(value & cpu::kAddressMask, 1)); };
+  if (unfollowed_) {
+    const bool found = files_are_studied && shared_pages_in_mappings &&
+                       find_unfollowed_holds(stopped, mappings, hold_memory);
+    known_ &= found;
+    count_refusal(!known_);
+  }
   for_each_table([&](std::span<const Holds::Entry> entries) {
     for (const Holds::Entry& entry : entries) hold(entry.value);
   });

@@ -3,8 +3,8 @@
 //
 // Invariant [held-until-completed]: in a followed queue, what a request hands the kernel is a root,
 // and is not parked, from before its submission until its completion is in the queue's own memory.
-// While any queue is not followed, nothing is parked or reclaimed: the kernel may be writing
-// through pinned pages, and nothing tells us which.
+// Once a queue has not been followed, nothing is reclaimed, and unfollowed_queues.h says what may
+// be parked.
 #pragma once
 
 #include <linux/io_uring.h>
@@ -25,7 +25,6 @@ struct Queue {
   // All that starts afresh with each queue.
   struct State {
     bool in_use = false;
-    bool has_timeouts = false;
     int file = -1;  // Stays so for aio.
     std::uint64_t inode = 0;
     io_uring_params layout{};
@@ -87,13 +86,16 @@ enum class AsyncIo {
 
 // Beside the program. It also finds rings that have no mapping, and forgets those that have ended.
 AsyncIo survey_queues();
+// Ask after the remark. It is true for good, since later marks do not look into what was parked in
+// the kernel's hands. It says so once.
+bool queues_forbid_reclaiming();
 // Takes a fresh look at the mappings, so that the next pause need not.
 void prepare_to_judge_queues();
 AsyncIo judge_queues(const world::StoppedWorld& stopped);
 
 void scan_queue_holds(Scan scan);
 // Also scans the queues' own memory.
-AsyncIo scan_queues(const world::StoppedWorld& stopped, const MemoryMap& map, Scan scan);
+void scan_queues(const world::StoppedWorld& stopped, const MemoryMap& map, Scan scan);
 
 // The pages that the kernel may touch during a pause. A program that hides its pointers can hand
 // it a block that the mark took for a leak.
@@ -101,10 +103,13 @@ class HeldPages {
  public:
   HeldPages(const world::StoppedWorld& stopped, Range of_interest);
   [[nodiscard]] bool known() const { return known_; }
+  // The kernel may write to others too, though not through a pin.
+  [[nodiscard]] bool expect_late_writes() const { return unfollowed_; }
   [[nodiscard]] bool overlap(Range pages) const;
 
  private:
-  bool known_;
+  bool unfollowed_;
+  bool known_ = true;
   bool any_ = false;
 };
 

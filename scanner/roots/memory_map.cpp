@@ -1,5 +1,6 @@
 #include "scanner/roots/memory_map.h"
 
+#include <linux/io_uring.h>
 #include <sys/ioctl.h>
 
 #include <algorithm>
@@ -29,10 +30,12 @@ bool is_shared_memory(std::string_view name) {
          name.starts_with("/[aio]");
 }
 
-void classify(Mapping& mapping, std::string_view name) {
+void classify(Mapping& mapping, std::uint64_t offset, std::string_view name) {
+  mapping.of_file = mapping.inode != 0;
   mapping.of_memory = is_shared_memory(name);
   mapping.main_stack = name == "[stack]";
   mapping.asynchronous_io = name.starts_with("anon_inode:[io_uring]") || name.starts_with("/[aio]");
+  mapping.ring_requests = mapping.asynchronous_io && offset == IORING_OFF_SQES;
   mapping.holds_no_pointers = is_device(name) || name.starts_with("[v") || name == "[uprobes]" ||
                               name.starts_with("anon_inode:") ||
                               (mapping.shared && !mapping.writable && !is_shared_memory(name));
@@ -46,7 +49,8 @@ struct Query {
   Address address = 0;
   Range memory{};
   std::uint64_t access = 0;
-  std::array<std::uint64_t, 2> page_size_and_offset{};
+  std::uint64_t page_size = 0;
+  std::uint64_t offset = 0;
   std::uint64_t inode = 0;
   std::uint64_t device = 0;
   std::uint32_t name_size = 0;
@@ -103,8 +107,9 @@ std::optional<Mapping> parse_mapping(std::string_view line) {
   mapping.readable = access[0] == 'r';
   mapping.writable = access[1] == 'w';
   mapping.shared = access[3] == 's';
-  mapping.of_file = fields.skip(2).number() != 0;
-  classify(mapping, fields.rest());
+  const std::uint64_t offset = fields.number(16);
+  mapping.inode = fields.skip(1).number();
+  classify(mapping, offset, fields.rest());
   return mapping;
 }
 
@@ -124,8 +129,8 @@ bool MemoryMap::query() {
                     .readable = (query.access & Query::kReadable) != 0,
                     .writable = (query.access & Query::kWritable) != 0,
                     .shared = (query.access & Query::kShared) != 0,
-                    .of_file = query.inode != 0};
-    classify(mapping, {name.data(), std::max(query.name_size, 1U) - 1});
+                    .inode = query.inode};
+    classify(mapping, query.offset, {name.data(), std::max(query.name_size, 1U) - 1});
     bool whole = true;
     own.for_each_other(query.memory, [&](Range part) {
       mapping.memory = part;

@@ -20,6 +20,8 @@ struct Mapping {
   bool holds_no_pointers = false;
   // Through it the kernel may write to memory at any time, and hold the only pointer to a block.
   bool asynchronous_io = false;
+  bool ring_requests = false;  // The part of a ring that holds its submission entries.
+  std::uint64_t inode = 0;
 
   bool operator==(const Mapping&) const = default;
 };

@@ -126,7 +126,7 @@ RootScan scan_stopped(const world::StoppedWorld& stopped, Scan scan, Skip skip) 
     }
   }
   RootScan result = scan_mappings(present, scan, skip);
-  result.asynchronous_io = scan_queues(stopped, present, scan) == AsyncIo::kUnknown;
+  scan_queues(stopped, present, scan);
   return result;
 }
 

@@ -7,9 +7,8 @@
 namespace gleaner::roots {
 
 struct RootScan {
-  bool listed = false;           // The mappings could be listed.
-  bool whole = false;            // All of them could be read.
-  bool asynchronous_io = false;  // Of a kind that we cannot follow. Known only in a pause.
+  bool listed = false;  // The mappings could be listed.
+  bool whole = false;   // All of them could be read.
   std::size_t stack_bytes = 0;
   std::size_t other_bytes = 0;
 };

@@ -62,6 +62,8 @@ void run_program_handler(int signal, siginfo_t* info, void* frame, int how, Sign
     restarts = (entry.flags.get() & SA_RESTART) != 0 || !can_fail_with_eintr(context);
     if (!restarts) context.interrupt_call();
   }
+  // Or a stop that came as the handler returned would pass for the cause of its EINTR.
+  context.forget_call();
   // A call that restarts goes on as if nothing had happened, and so must its wrapper.
   if (!restarts) interruptions.set(interruptions.get() + kOneHandler);
   context.signal_mask() |= hidden_mask();

@@ -12,6 +12,7 @@
 #include "scanner/live/server.h"
 #include "scanner/world/interruptions.h"
 #include "scanner/world/process_files.h"
+#include "scanner/world/ring_wait.h"
 #include "scanner/world/signal_actions.h"
 
 namespace gleaner::world {
@@ -45,16 +46,13 @@ constinit os::List<int> exempt{kMostThreads};
 constinit os::List<int> known{kMostThreads};
 constinit int straggler = 0;
 
-bool answer(siginfo_t& info, cpu::Context context) {
-  if (info.si_code != SI_TIMER || info.si_timerid != kOurMark) return false;
-  interruptions.set(interruptions.get() + kOneStop);
-  note_restarting_call(context);
-  const Address value = address_of(info.si_value.sival_ptr);
+// `value` is that of the signal.
+void wait_out_stop(Address value, cpu::Context context) {
   const auto stop = static_cast<std::uint32_t>(value >> 32);
   StoppedThread& thread = table[static_cast<std::uint32_t>(value)];
   // This fails for a signal that arrives after its stop was given up.
   std::uint64_t asked = ticket_of(stop, kAsked);
-  if (!thread.ticket.compare_exchange_strong(asked, ticket_of(stop, kAnswering))) return true;
+  if (!thread.ticket.compare_exchange_strong(asked, ticket_of(stop, kAnswering))) return;
 
   thread.frame = context.frame();
   thread.thread_pointer = cpu::thread_pointer();
@@ -64,6 +62,14 @@ bool answer(siginfo_t& info, cpu::Context context) {
   thread.ticket = ticket_of(stop, kSettled);
   if (--unanswered == 0) os::wake(unanswered);
   while (stop_in_force == stop) os::wait_while(stop_in_force, stop);
+}
+
+bool answer(siginfo_t& info, cpu::Context context) {
+  if (info.si_code != SI_TIMER || info.si_timerid != kOurMark) return false;
+  interruptions.set(interruptions.get() + kOneStop);
+  note_restarting_call(context);
+  wait_out_stop(address_of(info.si_value.sival_ptr), context);
+  finish_ring_wait(info, context);
   return true;
 }
 

@@ -1,6 +1,8 @@
 // io_uring and aio: what the kernel holds is kept, for no longer than it must be.
 #include "tests/preload/async_io.h"
 
+#include <poll.h>
+
 namespace {
 
 constexpr std::size_t kSize = 64 * kKiB;
@@ -29,52 +31,73 @@ void overwrite_completions(Ring& ring) {
   for (int i = 0; i < 256; ++i) ring.submit(IORING_OP_NOP, -1, nullptr, 0), ring.complete();
 }
 
+int file_to_read(int flags = 0) {
+  const int file = temporary_file(flags);
+  void* pages = map_pages(kSize);
+  fill(pages, kSize, 9);
+  CHECK(write(file, pages, kSize) == kSize);
+  return file;
+}
+
 void expect_fixed_read_arrives(Ring& ring, const Hidden& buffer) {
-  const int file = temporary_file();
-  CHECK(write(file, filled_block(kSize, 9), kSize) == kSize);
-  ring.submit(IORING_OP_READ_FIXED, file, buffer.get(), kSize);
+  ring.submit(IORING_OP_READ_FIXED, file_to_read(), buffer.get(), kSize);
   CHECK(ring.complete().res == kSize && intact(buffer.get(), kSize, 9));
 }
 
-void await_cycles_of_any_outcome() {
-  const auto ended = [] { return stats().cycles + stats().cancelled_cycles; };
-  const std::uint64_t enough = ended() + 4;
-  AWAIT(scrub_stack(), collect(), !on_gleaner() || ended() >= enough);
+void expect_collection_beside_ring(Ring::Calls setup) {
+  Ring ring(setup);
+  ring.calls = inline_call;
+  const Pipe channel;
+  const Hidden awaited =
+      given_away([&](char* pages) { ring.submit(IORING_OP_READ, channel.reader, pages, 1); });
+  const Hidden pinned = given_away([&](char* pages) { ring.pin(pages, kSize); });
+  leak_and_collect();
+  leak_and_collect();
+  expect_fixed_read_arrives(ring, pinned);
+  expect_read_arrives(ring, channel, awaited);
 }
 
-void expect_no_harm(Ring::Calls setup) {
-  {
-    Ring ring(setup);
-    ring.calls = inline_call;
-    const Pipe channel;
-    const Hidden awaited =
-        given_away([&](char* pages) { ring.submit(IORING_OP_READ, channel.reader, pages, 1); });
-    const Hidden pinned = given_away([&](char* pages) { ring.pin(pages, kSize); });
-    await_cycles_of_any_outcome();
-    expect_fixed_read_arrives(ring, pinned);
-    expect_read_arrives(ring, channel, awaited);
-  }
+void leak_and_collect_or_be_refused() {
+  Leak();
+  scrub_stack();
+  await_cycle();
+}
+
+// The read is issued only when a byte comes, and long before that its entry has been used again.
+void expect_buffer_of_waiting_read_stays(int file, int first_operation) {
+  Ring ring(inline_call);
+  const Pipe gate;
+  char byte = 0;
+  const Hidden buffer = given_away([&](char* pages) {
+    if (first_operation == IORING_OP_READ) {
+      ring.publish(IORING_OP_READ, gate.reader, &byte, 1, nullptr, IOSQE_IO_LINK);
+    } else {
+      ring.publish(IORING_OP_POLL_ADD, gate.reader, nullptr, 0, nullptr, IOSQE_IO_LINK)
+          .poll_events = POLLIN;
+    }
+    ring.publish(IORING_OP_READ, file, pages, kSize);
+    ring.submit_published();
+    leak_and_collect_or_be_refused();
+    ring.wipe_requests();
+  });
+  for (int round = 0; round < 2; ++round) leak_and_collect_or_be_refused();
+  CHECK(resident(buffer.get()) && write(gate.writer, "x", 1) == 1);
+  CHECK(ring.complete().res > 0 && ring.complete().res == kSize && intact(buffer.get(), kSize, 9));
   leak_and_collect();
 }
 
 }  // namespace
 
-SCENARIO(ring_made_by_inline_calls_comes_to_no_harm) { expect_no_harm(inline_call); }
+SCENARIO(ring_made_by_inline_calls) { expect_collection_beside_ring(inline_call); }
 
-SCENARIO(ring_entered_by_inline_calls_comes_to_no_harm) { expect_no_harm(libc_call); }
+SCENARIO(ring_entered_by_inline_calls) { expect_collection_beside_ring(libc_call); }
 
-SCENARIO(polled_ring_comes_to_no_harm) {
-  {
-    Ring ring(libc_call, IORING_SETUP_SQPOLL);
-    leak_and_collect();
-    const Pipe channel;
-    const Hidden awaited =
-        given_away([&](char* pages) { ring.publish(IORING_OP_READ, channel.reader, pages, 1); });
-    CHECK(syscall(SYS_io_uring_enter, ring.file(), 0, 0, IORING_ENTER_SQ_WAKEUP, nullptr, 0) == 0);
-    await_cycles_of_any_outcome();
-    expect_read_arrives(ring, channel, awaited);
-  }
-  leak_and_collect();
+SCENARIO(unseen_direct_read_keeps_its_buffer) {
+  expect_buffer_of_waiting_read_stays(file_to_read(O_DIRECT), IORING_OP_POLL_ADD);
+}
+
+SCENARIO(unseen_request_linked_to_a_read_keeps_its_buffer) {
+  expect_buffer_of_waiting_read_stays(file_to_read(), IORING_OP_READ);
 }
 
 SCENARIO(pointer_in_a_buffer_ring) {
@@ -145,8 +168,7 @@ SCENARIO(completed_aio_requests_hold_nothing) {
 // The mark takes the blocks for leaks, and they are pinned before it can act on that. One that was
 // parked first is as good, since pinning brings it back.
 SCENARIO(block_pinned_as_it_is_parked_stays_put) {
-  const int file = temporary_file();
-  CHECK(write(file, filled_block(kSize, 9), kSize) == kSize);
+  const int file = file_to_read();
   const Leaker leaker;
   for (int round = 0; round < 12 || !leaker.has_run(); ++round) {
     Ring ring;

@@ -50,29 +50,40 @@ class Ring {
     CHECK(calls(SYS_io_uring_register, {file_, IORING_REGISTER_BUFFERS, word(&range), 1}) == 0);
   }
 
-  // Always uses the first entry and wipes it, as a busy ring would soon overwrite it.
+  // Wipes the entry, as a busy ring would soon overwrite it.
   void submit(int operation, int file, void* buffer, unsigned size, const void* user_data = nullptr,
               int flags = 0) {
     publish(operation, file, buffer, size, user_data, flags);
-    CHECK(calls(SYS_io_uring_enter, {file_, 1}) == 1);
-    explicit_bzero(requests_, sizeof *requests_);
+    submit_published();
+    wipe_requests();
   }
-  void publish(int operation, int file, void* buffer, unsigned size,
-               const void* user_data = nullptr, int flags = 0) {
-    requests_->opcode = operation;
-    requests_->flags = flags;
-    requests_->fd = file;
-    requests_->addr = reinterpret_cast<std::uintptr_t>(buffer);
-    requests_->len = size;
-    requests_->user_data = reinterpret_cast<std::uintptr_t>(user_data);
-    ++counter(layout_.sq_off.tail);
+  // Uses the first entries again and again.
+  io_uring_sqe& publish(int operation, int file, void* buffer, unsigned size,
+                        const void* user_data = nullptr, int flags = 0) {
+    const unsigned index = published();
+    io_uring_sqe& request = requests_[index];
+    request.opcode = operation;
+    request.flags = flags;
+    request.fd = file;
+    request.addr = reinterpret_cast<std::uintptr_t>(buffer);
+    request.len = size;
+    request.user_data = reinterpret_cast<std::uintptr_t>(user_data);
+    auto& tail = counter(layout_.sq_off.tail);
+    counter(layout_.sq_off.array + tail % layout_.sq_entries * sizeof index) = index;
+    ++tail;
+    return request;
   }
+  void submit_published() {
+    const long count = published();
+    CHECK(calls(SYS_io_uring_enter, {file_, count}) == count);
+  }
+  void wipe_requests() { explicit_bzero(requests_, 2 * sizeof *requests_); }
 
   io_uring_cqe complete() {
     auto& head = counter(layout_.cq_off.head);
     while (head == counter(layout_.cq_off.tail)) {
       const long result = calls(SYS_io_uring_enter, {file_, 0, 1, IORING_ENTER_GETEVENTS});
-      CHECK(result == 0 || (calls == inline_call && result == -EINTR));
+      CHECK(result == 0);
     }
     const auto* results = reinterpret_cast<io_uring_cqe*>(rings_ + layout_.cq_off.cqes);
     const io_uring_cqe result = results[head % layout_.cq_entries];
@@ -87,6 +98,7 @@ class Ring {
     return layout;
   }
   static long word(const void* pointer) { return reinterpret_cast<long>(pointer); }
+  unsigned published() const { return counter(layout_.sq_off.tail) - counter(layout_.sq_off.head); }
   long ring_bytes() const { return layout_.sq_off.array + layout_.sq_entries * sizeof(unsigned); }
   long request_bytes() const { return layout_.sq_entries * sizeof(io_uring_sqe); }
   char* map(long size, off_t offset) const {

@@ -1,4 +1,5 @@
 # Black-box programs, never linked with gleaner. The compiler must not reason their calls away.
+# needs: liburing-dev
 opaque = ['-fno-builtin', '-U_FORTIFY_SOURCE', '-g1']
 threads = dependency('threads')
 
@@ -10,6 +11,7 @@ executable('scenarios',
   'interruptions.cpp',
   'kernel_pointers.cpp',
   'kernel_writes.cpp',
+  'liburing.cpp',
   'parking.cpp',
   'processes.cpp',
   'registers.cpp',
@@ -22,7 +24,7 @@ executable('scenarios',
   'waits.cpp',
   include_directories: root_include,
   cpp_args: opaque,
-  dependencies: threads,
+  dependencies: [threads, dependency('liburing')],
   build_rpath: '$ORIGIN',
   export_dynamic: true,
   # Unoptimised, every store happens, although only the collector reads it.

@@ -9,6 +9,7 @@ unit_sources = files(
   'main.cpp',
   'os/os_test.cpp',
   'scanner/decisions_test.cpp',
+  'scanner/late_writes_test.cpp',
   'scanner/mark_test.cpp',
 )
 subdir('report')

@@ -5,6 +5,8 @@
 #include <cerrno>
 #include <cstring>
 
+#include "lib/os/careful_read.h"
+
 static_assert(SYS_rt_sigreturn == 15 && SYS_clone == 56 && SYS_exit == 60);
 
 // Unwinders and debuggers know a signal frame by the exact bytes and the name of the restorer, so
@@ -97,10 +99,27 @@ Range Context::vector_registers() const {
 
 // Only `syscall` copies the next instruction's address into rcx and the flags into r11. Testing
 // that spares us reading code, which may be execute-only.
-bool Context::is_restarting_call() const {
+bool Context::last_call_returns_to(Address address) const {
   constexpr Address kResumeFlag = 0x10000;
-  return word(REG_RIP) + kCallLength == word(REG_RCX) &&
-         ((word(REG_EFL) ^ word(REG_R11)) & ~kResumeFlag) == 0;
+  return address == word(REG_RCX) && ((word(REG_EFL) ^ word(REG_R11)) & ~kResumeFlag) == 0;
+}
+
+bool Context::is_restarting_call() const {
+  return last_call_returns_to(word(REG_RIP) + kCallLength);
+}
+
+bool Context::has_just_made_call() const { return last_call_returns_to(word(REG_RIP)); }
+
+void Context::forget_call() const {
+  if (has_just_made_call()) word(REG_RCX) = 0;
+}
+
+std::optional<long> Context::evident_call_number() const {
+  constexpr std::uint8_t kLoadEax = 0xb8;
+  using Code = std::array<std::uint8_t, 5>;
+  const auto code = os::read_if_readable<Code>(word(REG_RIP) - kCallLength - sizeof(Code));
+  if (!code || (*code)[0] != kLoadEax || (*code)[3] != 0 || (*code)[4] != 0) return std::nullopt;
+  return (*code)[1] | (*code)[2] << 8;
 }
 
 void Context::interrupt_call() const {

@@ -7,6 +7,7 @@
 #include <array>
 #include <csignal>
 #include <cstdint>
+#include <optional>
 
 #include "lib/base/address.h"
 
@@ -43,6 +44,13 @@ class Context {
   // Ends such a call with EINTR instead.
   void interrupt_call() const;
 
+  // Whether the signal came as a system call returned. forget_call() makes it seem otherwise.
+  [[nodiscard]] bool has_just_made_call() const;
+  void forget_call() const;
+  [[nodiscard]] long call_result() const { return static_cast<long>(word(REG_RAX)); }
+  // That call's number, if the instruction before it loads a constant.
+  [[nodiscard]] std::optional<long> evident_call_number() const;
+
   // For a system call that is about to restart, or was trapped before it ran.
   [[nodiscard]] long call_number() const { return static_cast<long>(word(REG_RAX)); }
   [[nodiscard]] std::array<Address, 6> call_arguments() const;
@@ -68,6 +76,7 @@ class Context {
   using Register [[gnu::may_alias]] = Address;
   static constexpr Address kRedZone = 128;
 
+  [[nodiscard]] bool last_call_returns_to(Address address) const;
   [[nodiscard]] Register& word(int name) const {
     return *pointer_to<Register>(address_of(&frame_.uc_mcontext.gregs[name]));
   }

@@ -1,0 +1,40 @@
+// Hides our stops from io_uring_enter. liburing makes that call with an instruction of its own,
+// where no wrapper can repeat it, so the handler of the stop does the rest of the waiting.
+#pragma once
+
+#include "lib/base/relaxed.h"
+#include "lib/os/clock.h"
+#include "lib/os/signals.h"
+
+namespace gleaner::world {
+
+// The kernel's io_uring_getevents_arg, which the build machine's headers may lack.
+struct RingWaitExtras {
+  static constexpr Address kFlag = 1 << 3;
+  static constexpr Address kRegisteredFlag = 1 << 6;
+
+  Address mask = 0;
+  std::uint32_t mask_size = 0;
+  std::uint32_t least_microseconds = 0;
+  Address timeout = 0;
+};
+
+// For wrappers. Without one of these, a timeout is counted from the first stop, and so runs long.
+class [[nodiscard]] RingWaitTimer {
+ public:
+  RingWaitTimer() : outer_(began_.exchange(os::now())) {}
+  RingWaitTimer(const RingWaitTimer&) = delete;
+  ~RingWaitTimer() { began_.set(outer_); }
+
+  // Zero if it is not known.
+  static Nanos began() { return began_.get(); }
+
+ private:
+  static inline constinit thread_local Relaxed<Nanos> began_;
+  Nanos outer_;
+};
+
+// The last thing that the handler of a stop does, with every signal blocked.
+void finish_ring_wait(siginfo_t& info, cpu::Context context);
+
+}  // namespace gleaner::world
