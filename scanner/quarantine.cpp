@@ -18,23 +18,38 @@ using heap::State;
 constinit std::size_t held_anyway = 0;
 constinit bool just_cut = false;
 
-void erase(const heap::Span& span, Range blocks) {
-  const Range pages{align_up(blocks.start, kPageSize), align_down(blocks.end, kPageSize)};
-  if (pages.empty() || heap::file_backed_pages.overlaps(span.memory()) ||
-      !os::advise(pages, MADV_DONTNEED)) {
-    std::memset(pointer_to(blocks.start), 0, blocks.size());
-    return;
-  }
-  std::memset(pointer_to(blocks.start), 0, pages.start - blocks.start);
-  std::memset(pointer_to(pages.end), 0, blocks.end - pages.end);
+struct Slot {
+  const heap::Span* span = nullptr;
+  std::size_t index = 0;
+  State state = State::kFree;
+};
+
+// Without its lock, the span may be being recycled. Then the answer does not matter.
+Slot slot_around(Address address) {
+  const heap::MapEntry entry = heap::page_map.at(address);
+  if (!entry.has_span()) return {};
+  const heap::Span& span = entry.span();
+  const Range slots = span.slots_in(Range::sized(address, 1)).within({0, span.slots});
+  return slots.empty() ? Slot{} : Slot{&span, slots.start, span.states()[slots.start].get()};
 }
 
-// One stale pointer to a freed node of a queue would hold every node freed after it, for ever.
+void erase_links(Range blocks) {
+  for (Address at = blocks.start; at + cpu::kPointerBytes <= blocks.end; ++at) {
+    Address pointer = 0;
+    std::memcpy(&pointer, pointer_to(at), cpu::kPointerBytes);
+    if (heap::is_quarantined(slot_around(pointer & cpu::kAddressMask).state)) {
+      std::memset(pointer_to(at), 0, cpu::kPointerBytes);
+    }
+  }
+}
+
+// One stale pointer to a freed node of a queue would hold every node freed after it, for ever. So
+// when held blocks pile up, they lose their pointers to one another, and nothing else.
 void cut_chains() {
   heap::for_each_span([](heap::LockedSpan& span) {
-    if (heap::custom_pages.overlaps(span->memory())) return;
+    if (is_erased(*span) || heap::custom_pages.overlaps(span->memory())) return;
     std::ignore = world::runs_without_fault([&] {
-      RangeJoiner joiner([&](Range slots) { erase(*span, span->slot_memory(slots)); });
+      RangeJoiner joiner([&](Range slots) { erase_links(span->slot_memory(slots)); });
       for (std::size_t group = 0; group < span->groups(); ++group) {
         for_each_run(span->slots_that_are(group, State::kHeld), group * kWordBits, joiner);
       }
@@ -45,7 +60,7 @@ void cut_chains() {
 std::size_t count(const heap::Span& span, State state) {
   const auto value = static_cast<std::uint8_t>(state);
   return cpu::count_bytes_between(span.states(), span.groups() * kWordBits, value, value) *
-         (span.size_class == heap::kLargeClass && span.scavenged ? 0 : span.slot_size);
+         (is_erased(span) ? 0 : span.slot_size);
 }
 
 }  // namespace
@@ -87,7 +102,7 @@ std::size_t sweep_quarantine(const MarkTable& table) {
   });
 
   held_anyway = just_cut ? held : std::min(held_anyway, held);
-  just_cut = held > 2 * held_anyway + heap::policy.quarantine_budget.get() / 2;
+  just_cut = held > 2 * held_anyway + std::max(heap::policy.quarantine_budget.get() / 2, 4 * kMiB);
   if (just_cut) cut_chains();
 
   std::size_t waiting = 0;
@@ -104,12 +119,8 @@ void name_targets_of(Range memory) {
   for_each_heap_pointer(memory, [](Address pointer) {
     // Only the collector writes these bits for a span in use. One that is being recycled may get
     // a bit too many, which costs a slot.
-    const heap::MapEntry entry = heap::page_map.at(pointer);
-    if (!entry.has_span()) return;
-    const heap::Span& span = entry.span();
-    const Range slots = span.slots_in(Range::sized(pointer, 1)).within({0, span.slots});
-    if (!slots.empty() && span.states()[slots.start].get() >= State::kQuarantined) {
-      span.named()[slots.start / kWordBits] |= bit(slots.start);
+    if (const Slot slot = slot_around(pointer); slot.state >= State::kQuarantined) {
+      slot.span->named()[slot.index / kWordBits] |= bit(slot.index);
     }
   });
 }

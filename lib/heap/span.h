@@ -158,6 +158,9 @@ inline bool is_draining(const Span& span, const Census& census) {
   return census.dead() * 4 >= span.slots * 3U;
 }
 
+// A large block in quarantine that has given its pages back.
+inline bool is_erased(const Span& span) { return span.size_class == kLargeClass && span.scavenged; }
+
 // Makes the compiler hold an address, whole, at this point, where a scan of the thread finds it.
 [[gnu::always_inline]] inline Address pinned(Address address) {
   asm volatile("" : "+r"(address) : : "memory");

@@ -193,8 +193,7 @@ void LockedSpan::refile() {
     page_map.erase(emptied_);
     return discard();
   }
-  const bool has_no_pages = span.size_class == kLargeClass && span.scavenged;
-  count(has_no_pages ? 0 : (census.in_use + census.leaked) * span.slot_size);
+  count(is_erased(span) ? 0 : (census.in_use + census.leaked) * span.slot_size);
 
   const bool draining = is_draining(span, census);
   if (draining || census.free < least_free(span)) {

@@ -1,0 +1,232 @@
+// Programs with the classic bugs of freeing too soon. Each fails on glibc, and must be harmless
+// under GLEANER_FREE=quarantine.
+#include <algorithm>
+#include <utility>
+#include <vector>
+
+#include "tests/preload/scenario.h"
+
+namespace {
+
+constexpr std::size_t kSizes[] = {24, 200, 5000, 100 * kKiB, 600 * kKiB};
+
+// Other owners come and go, through several cycles, and the last of them stay.
+class Neighbours {
+ public:
+  explicit Neighbours(std::size_t size) : size_(size) {
+    for (int round = 0; round < 4; ++round) {
+      for (char* block : blocks_) free(block);
+      blocks_.clear();
+      if (on_gleaner()) collect();
+      while (blocks_.size() < std::clamp<std::size_t>(kMiB / size, 8, 4000)) {
+        blocks_.push_back(filled_block(size, 99));
+      }
+    }
+  }
+  Neighbours(const Neighbours&) = delete;
+  ~Neighbours() {
+    for (char* block : blocks_) free(block);
+  }
+
+  bool own(const char* address) const { return std::ranges::count(blocks_, address) > 0; }
+  bool are_intact() const {
+    return std::ranges::all_of(blocks_, [&](char* block) { return intact(block, size_, 99); });
+  }
+
+ private:
+  std::size_t size_;
+  std::vector<char*> blocks_;
+};
+
+char* freed_block(std::size_t size, std::size_t seed) {
+  char* volatile block = filled_block(size, seed);
+  free(block);
+  return block;
+}
+
+// Whether most of some freed blocks that nothing points to are handed out again.
+void expect_reuse(std::size_t size) {
+  Hidden freed[64];
+  for (Hidden& block : freed) block = Hidden(filled_block(size, 1));
+  for (const Hidden& block : freed) free(block.get());
+  scrub_stack();
+  collect(), collect();
+  std::vector<char*> blocks(20'000);
+  for (char*& block : blocks) block = static_cast<char*>(malloc(size));
+  const auto reused = [&](const Hidden& block) { return std::ranges::count(blocks, block.get()); };
+  CHECK(std::ranges::count_if(freed, reused) >= 48);
+  for (char* block : blocks) free(block);
+}
+
+struct Shape {
+  virtual int corners() const { return 4; }
+  long padding[5] = {};
+};
+
+struct Node {
+  Node* next;
+  char bytes[120];
+};
+
+}  // namespace
+
+WORKLOAD(stale_read) {
+  for (const std::size_t size : kSizes) {
+    const char* middle = freed_block(size, 1) + size / 2;
+    const Neighbours neighbours(size);
+    CHECK(intact(middle - size / 2, size, 1));
+  }
+  expect_reuse(200);
+}
+
+WORKLOAD(stale_write) {
+  for (const std::size_t size : kSizes) {
+    char* stale = freed_block(size, 1);
+    const Neighbours neighbours(size);
+    fill(stale, size, 2);
+    CHECK(neighbours.are_intact());
+  }
+}
+
+WORKLOAD(stale_virtual_call) {
+  Shape* volatile shape = new Shape;
+  operator delete(shape);
+  const Neighbours neighbours(sizeof(Shape));
+  CHECK(shape->corners() == 4);
+}
+
+WORKLOAD(double_free_around_a_reuse) {
+  for (const std::size_t size : kSizes) {
+    char* stale = freed_block(size, 1);
+    const Neighbours first(size);
+    free(stale);
+    const Neighbours second(size);
+    CHECK(first.are_intact() && !first.own(stale) && !second.own(stale));
+  }
+  CHECK(stats().invalid_frees == std::size(kSizes));
+}
+
+WORKLOAD(stale_pointer_after_realloc) {
+  for (const std::size_t size : kSizes) {
+    for (const std::size_t next : {size * 3, size / 3}) {
+      char* volatile stale = filled_block(size, 1);
+      const Neighbours in_the_way(size);
+      char* moved = static_cast<char*>(realloc(stale, next));
+      const Neighbours neighbours(size);
+      const Neighbours smaller(size / 2);
+      CHECK(intact(stale, size, 1));
+      free(moved);
+    }
+  }
+}
+
+WORKLOAD(stale_pointer_in_another_thread) {
+  std::atomic<char*> handed = nullptr;
+  std::atomic<int> stage = 0;
+  const Thread user([&] {
+    AWAIT(handed != nullptr);
+    const char* stale = handed.exchange(nullptr);
+    AWAIT(stage == 1);
+    CHECK(intact(stale, 200, 1));
+    stage = 2;
+  });
+  on_another_thread([&] {
+    handed = freed_block(200, 1);
+    AWAIT(handed == nullptr);
+  });
+  const Neighbours neighbours(200);
+  stage = 1;
+  AWAIT(stage == 2);
+}
+
+WORKLOAD(stale_pointer_in_a_freed_block) {
+  Node* volatile head = nullptr;
+  on_another_thread([&] {
+    for (std::size_t node = 0; node < 100; ++node) {
+      head = new Node{head, {}};
+      fill(head->bytes, sizeof head->bytes, node);
+    }
+    for (Node* node = head; node != nullptr;) free(std::exchange(node, node->next));
+  });
+  const Neighbours neighbours(sizeof(Node));
+  std::size_t count = 100;
+  for (const Node* node = head; count > 0; node = node->next) {
+    CHECK(intact(node->bytes, sizeof node->bytes, --count));
+  }
+}
+
+// Stale pointers move about as the cycles run, and are written into blocks of every age.
+WORKLOAD(stale_pointers_on_the_move) {
+  constexpr std::size_t kHolders = 5000;
+  std::vector<char**> holders(kHolders);
+  for (char**& holder : holders) holder = new char*(freed_block(48, 7));
+  const std::uint64_t enough = stats().confirmed_cycles + 12;
+  std::uint64_t dice = 1;
+  for (std::size_t turn = 0; on_gleaner() ? stats().confirmed_cycles < enough : turn < 1000; ++turn) {
+    dice = dice * 6364136223846793005 + 1442695040888963407;
+    char**& one = holders[(dice >> 33) % kHolders];
+    char**& other = holders[(dice >> 45) % kHolders];
+    std::swap(*one, *other);
+    CHECK(intact(*one, 48, 7));
+    if (turn % 8 == 0) *other = freed_block(48, 7);
+    char* const stale = std::exchange(*one, nullptr);
+    delete std::exchange(one, new char*(stale));
+    free(filled_block(48, 8));
+  }
+}
+
+// The only pointers to the freed blocks are in blocks that no scan can reach.
+WORKLOAD(stale_pointer_in_hidden_memory) {
+  constexpr std::size_t kHolders = 256;
+  constexpr std::size_t kHolderSize = 16 * kKiB;
+  static char* live[kHolders];
+  static Hidden holders[kHolders];
+  const auto pointers = [](std::size_t index) {
+    return reinterpret_cast<char**>(holders[index].get() + kPage);
+  };
+  on_another_thread([&] {
+    for (std::size_t index = 0; index < kHolders; ++index) {
+      holders[index] = Hidden(calloc(1, kHolderSize));
+      pointers(index)[0] = freed_block(200, index);
+      pointers(index)[1] = live[index] = filled_block(200, index);
+    }
+  });
+  if (on_gleaner()) collect(), collect();
+  if (argument(0) != 0) CHECK(stats().parked_bytes > kHolders * kHolderSize / 2);
+  on_another_thread([&] {
+    for (char*& block : live) free(std::exchange(block, nullptr));
+    for (std::size_t index = 0; index < kHolders; index += 2) {
+      pointers(index)[2] = freed_block(200, index);
+    }
+  });
+  const Neighbours neighbours(200);
+  for (std::size_t index = 0; index < kHolders; ++index) {
+    for (std::size_t which = 0; which < 3 - index % 2; ++which) {
+      CHECK(intact(pointers(index)[which], 200, index));
+    }
+  }
+}
+
+// The next two are correct programs. They free as many MiB as they are told, and print their peak.
+
+WORKLOAD(free_without_end) {
+  constexpr std::size_t kMixed[] = {16, 48, 48, 200, 1000, 1000, 9000, 9000, 70'000, 600'000};
+  for (std::size_t freed = 0, turn = 0; freed < argument(0) * kMiB; ++turn) {
+    const std::size_t size = turn % 1000 == 0 ? 6 * kMiB : kMixed[turn % (turn % 13 == 0 ? 10 : 8)];
+    free(memset(malloc(size), 1, size));
+    freed += size;
+  }
+  printf("peak=%ld cycles=%lu\n", status_field("VmHWM:") * kKiB, stats().confirmed_cycles);
+}
+
+// One stale pointer leads, through the freed nodes of a queue, to every node that it ever had.
+WORKLOAD(free_a_queue_behind_a_stale_pointer) {
+  Node* tail = new Node{};
+  Node* volatile stale = tail;
+  for (std::size_t freed = 0; freed < argument(0) * kMiB; freed += sizeof(Node)) {
+    tail->next = new Node{};
+    delete std::exchange(tail, tail->next);
+  }
+  CHECK(stale->bytes[0] == 0);
+  printf("peak=%ld cycles=%lu\n", status_field("VmHWM:") * kKiB, stats().confirmed_cycles);
+}
