@@ -31,6 +31,11 @@ Range memory_in(long start, long size) {
 // Before the call, so that the collector never protects or parks what the program has set.
 void make_custom(Range memory) { heap::custom_pages.add(memory.within(heap::heap_range())); }
 
+void give_up_memory(Range memory) {
+  endanger_signal_stacks_in(memory);
+  make_custom(memory);
+}
+
 long advise(Range memory, int advice, Call call) {
   constexpr int kInstallGuard = 102;
   if (advice == MADV_DONTDUMP || advice == MADV_DONTFORK || advice == MADV_WIPEONFORK ||
@@ -96,6 +101,7 @@ long change_process(long number, const Arguments& arguments, Call call) {
   // clang-format off
   switch (number) {
     case SYS_mprotect: case SYS_pkey_mprotect: {
+      if ((arguments[2] & PROT_WRITE) == 0) endanger_signal_stacks_in(memory);
       make_custom(memory);
       roots::note_protection_change(memory);
       const long result = call();
@@ -103,16 +109,17 @@ long change_process(long number, const Arguments& arguments, Call call) {
       return result;
     }
     case SYS_mmap:
-      if ((arguments[3] & MAP_FIXED) != 0) make_custom(memory);
+      if ((arguments[3] & MAP_FIXED) != 0) give_up_memory(memory);
       return follow_queues(number, arguments, call);
     case SYS_munmap:
       give_up_signal_stack_in(memory);
-      make_custom(memory);
+      give_up_memory(memory);
       return follow_queues(number, arguments, call);
     case SYS_mlock: case SYS_mlock2:
       make_custom(memory);
       return call();
     case SYS_mremap: {
+      endanger_signal_stacks_in(memory);
       // It cannot cross the edge of a root that the barrier watches, where the mapping is split.
       const int saved_errno = errno;
       const long result = call();

@@ -1,5 +1,9 @@
-// Programs free or unmap a signal stack that is still registered, and get away with it because no
-// signal comes. Ours do come, so such a stack is unregistered first, or else not freed.
+// Programs leave a signal stack registered after its memory has gone to another use, and get away
+// with it because no signal comes. Ours do come.
+//
+// A stack that its own thread frees or unmaps is unregistered first, and one that another thread
+// frees is not freed. Where a stack may go stale in any other way, our signals keep off signal
+// stacks for good.
 #pragma once
 
 #include <csignal>
@@ -12,7 +16,11 @@ namespace gleaner::interpose {
 // `call()` is sigaltstack, with these arguments.
 long change_signal_stack(const stack_t* next, stack_t* before, FunctionRef<long()> call);
 
-// Unregisters this thread's signal stack, if it lies in `memory`.
+// Unregisters this thread's signal stack, if it lies in `memory`. The whole heap stands for the
+// end of the thread.
 void give_up_signal_stack_in(Range memory);
+
+// Before `memory` is unmapped, moved or made unwritable.
+void endanger_signal_stacks_in(Range memory);
 
 }  // namespace gleaner::interpose

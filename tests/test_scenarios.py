@@ -72,6 +72,8 @@ ALL = [
     Scenario("own_sigbus_handler"),
     Scenario("own_sigsys_handler"),
     Scenario("stack_overflow_reaches_the_handler"),
+    Scenario("signal_stack_of_a_function_that_has_returned"),
+    Scenario("signal_stack_taken_away_by_another_thread"),
     Scenario("signal_stack_released_while_registered"),
     Scenario("resetting_all_handlers_is_harmless"),
     Scenario("a_real_crash_still_kills"),

@@ -8,6 +8,7 @@
 #include "scanner/barrier/protection.h"
 #include "scanner/barrier/uffd.h"
 #include "scanner/world/process_files.h"
+#include "scanner/world/signal_actions.h"
 
 namespace gleaner::barrier {
 
@@ -28,6 +29,7 @@ constinit const Barrier kNone{
 const Barrier& choose(BarrierKind wanted) {
   if (wanted == BarrierKind::kNone) return kNone;
   if (wanted != BarrierKind::kMprotect && uffd_works()) return kUffd;
+  if (!world::signal_stacks_are_trusted()) return kNone;
   // A debugger would stop at every trap.
   const os::OpenFile status("self/status", O_RDONLY, world::process_files.proc);
   if (status.number_after("TracerPid:").value_or(0) != 0) return kNone;

@@ -26,6 +26,7 @@ struct Entry {
 constinit std::array<Entry, os::kLastSignal + 1> entries;
 constinit os::Mutex mutex;
 constinit Relaxed<void (*)(cpu::Context)> hold_stack;
+constinit Relaxed<bool> distrusts_signal_stacks;
 constinit std::atomic<int> adopting_process{0};
 
 struct RestartingCall {
@@ -135,7 +136,14 @@ bool is_trampoline(const SignalAction& action) {
          action.handler == reinterpret_cast<Address>(claimed_trampoline);
 }
 
-unsigned long added_flags() { return SA_SIGINFO | (hold_stack.get() != nullptr ? SA_ONSTACK : 0); }
+// Those of the trampoline that stands in for a handler with the flags `wanted`.
+unsigned long flags_for(int signal, unsigned long wanted) {
+  const bool claimed = entries[signal].look.get() != nullptr;
+  unsigned long on_stack = signal != kStopSignal ? wanted & SA_ONSTACK : 0;
+  // The thread's own stack may be tiny, as in Go, or protected by the barrier.
+  if (signal_stacks_are_trusted() && (claimed || hold_stack.get() != nullptr)) on_stack = SA_ONSTACK;
+  return (claimed ? SA_RESTART : wanted) | on_stack | SA_SIGINFO | SignalAction::kHasRestorer;
+}
 
 long install(const os::Held&, int signal, const SignalAction& wanted,
              SignalAction* replaced = nullptr) {
@@ -149,8 +157,7 @@ long install(const os::Held&, int signal, const SignalAction& wanted,
   entry.handler.set(wanted.handler);
   const SignalAction ours{
       .handler = trampoline_for(signal),
-      .flags = (claimed ? SA_ONSTACK | SA_RESTART : wanted.flags) | added_flags() |
-               SignalAction::kHasRestorer,
+      .flags = flags_for(signal, wanted.flags),
       .restorer = cpu::gleaner_signal_return,
       .mask = claimed ? os::kAllSignals : wanted.mask | signal_bit(kStopSignal)};
   return os::swap_action(signal, &ours, replaced);
@@ -160,7 +167,7 @@ void adopt(const os::Held& held, int signal) {
   SignalAction present;
   if (os::swap_action(signal, nullptr, &present) != 0) return;
   if (present.handler == trampoline_for(signal) && present.restorer == cpu::gleaner_signal_return &&
-      (present.flags & added_flags()) == added_flags()) {
+      ((present.flags ^ flags_for(signal, entries[signal].flags.get())) & (SA_ONSTACK | SA_SIGINFO)) == 0) {
     return;
   }
   if (!present.has_handler() && entries[signal].look.get() == nullptr) return;
@@ -177,6 +184,15 @@ void adopt(const os::Held& held, int signal) {
 void claim_signal(int signal, FirstRefusal look) { entries[signal].look.set(look); }
 
 void expect_protected_stacks(void (*hold)(cpu::Context)) { hold_stack.set(hold); }
+
+bool signal_stacks_are_trusted() { return !distrusts_signal_stacks.get(); }
+
+void distrust_signal_stacks() {
+  distrusts_signal_stacks.set(true);
+  for (int signal = 1; signal <= os::kLastSignal && handlers_are_adopted(); ++signal) {
+    adopt_handler(signal);
+  }
+}
 
 void adopt_handler(int signal) {
   make_stack_safe();

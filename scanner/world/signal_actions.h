@@ -19,6 +19,11 @@ void claim_signal(int signal, FirstRefusal look);
 // that safe.
 void expect_protected_stacks(void (*hold)(cpu::Context));
 
+// From now on only a handler that asks for the signal stack gets it, which rules out the mprotect
+// barrier. The collector must be absent.
+void distrust_signal_stacks();
+bool signal_stacks_are_trusted();
+
 // Puts the trampoline before any handler that lacks it. Some are installed behind our back.
 void adopt_handlers();
 void adopt_handler(int signal);

@@ -5,7 +5,8 @@
 
 namespace {
 
-constexpr std::size_t kSize = 64 * kKiB;
+// A smaller block would share a span that its thread still owns, and so never be parked.
+constexpr std::size_t kSize = 320 * kKiB;
 
 // Pages full of 'b', whose address stays in sight only until the kernel has it.
 template <class HandOver>

@@ -240,6 +240,38 @@ WORKLOAD(dump_core) {
 }
 
 // As SWI-Prolog does when a thread ends. Without signals, nothing comes of it.
+SCENARIO(signal_stack_of_a_function_that_has_returned) {
+  const auto use_frame = [](bool as_signal_stack) {
+    char frame[64 * kKiB];
+    fill(frame, sizeof frame, 3);
+    const stack_t stack{.ss_sp = frame, .ss_flags = 0, .ss_size = sizeof frame - kKiB};
+    if (as_signal_stack) return CHECK(sigaltstack(&stack, nullptr) == 0);
+    leak_and_collect();
+    CHECK(intact(frame, sizeof frame, 3));
+  };
+  const auto leave_stack_behind = [&] { use_frame(true), use_frame(false); };
+  CHECK(status_of(spawn([&] { on_another_thread(leave_stack_behind); })) == 0);
+  leak_and_collect();
+  leave_stack_behind();
+}
+
+SCENARIO(signal_stack_taken_away_by_another_thread) {
+  constexpr std::size_t size = 64 * kKiB;
+  const auto try_in_child = [](void (*take_away)(void*)) {
+    const pid_t child = spawn([&] {
+      const stack_t stack{.ss_sp = map_pages(size), .ss_flags = 0, .ss_size = size};
+      CHECK(sigaltstack(&stack, nullptr) == 0);
+      leak_and_collect();
+      on_another_thread([&] { take_away(stack.ss_sp); });
+      leak_and_collect();
+    });
+    CHECK(status_of(child) == 0);
+  };
+  try_in_child([](void* pages) { CHECK(munmap(pages, size) == 0); });
+  try_in_child([](void* pages) { CHECK(mprotect(pages, size, PROT_NONE) == 0); });
+  leak_and_collect();
+}
+
 SCENARIO(signal_stack_released_while_registered) {
   const std::size_t size = 64 * kKiB;
   const auto use_as_signal_stack = [&](void* memory) {
