@@ -15,9 +15,11 @@
 #include "lib/os/elf_image.h"
 #include "lib/os/file.h"
 #include "lib/os/log.h"
+#include "lib/sampling/sampler.h"
 #include "scanner/barrier/barrier.h"
 #include "scanner/barrier/protection.h"
 #include "scanner/collector.h"
+#include "scanner/leaks/report.h"
 #include "scanner/ledger.h"
 #include "scanner/parking/parker.h"
 #include "scanner/roots/async_io.h"
@@ -39,6 +41,7 @@ constinit const heap::Hooks heap::hooks{
     .before_writing = barrier::unprotect_early,
     .let_go_of_pins = interpose::give_up_signal_stack_in,
     .made_new = [](Range block) { barrier::unscanned.add(block); },
+    .sampled = sampling::take_sample,
 };
 
 namespace interpose {
@@ -75,8 +78,12 @@ void read_options() {
     if (!reaches_us) return os::warn(Text() << "inactive: the program uses another malloc");
   }
   scanner::announce_start();
+  leaks::begin_reporting();
   if (config.stress) scanner::start_collector();
 }
+
+// This comes after the program's own exit handlers and destructors, which may free much.
+[[gnu::destructor]] void on_exit() { leaks::finish_reporting(); }
 
 }  // namespace
 
@@ -89,6 +96,7 @@ void ensure_started() {
   os::find_fast_clock();
   read_options();
   scanner::configure(config);
+  leaks::configure(config);
   // Handlers that are registered first run closest to the fork, so all others may allocate.
   // glibc takes the lock on its list of streams after them, but its holder may be waiting for us.
   GLEANER_NEXT(__register_atfork)
@@ -102,6 +110,7 @@ void after_fork_in_child() {
   heap::unlock_after_fork();
   parking::set_memory_locked(false);
   roots::queues_after_fork();
+  leaks::reports_after_fork();
   scanner::collector_after_fork();
 }
 

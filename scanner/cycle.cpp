@@ -3,6 +3,7 @@
 #include "scanner/barrier/barrier.h"
 #include "scanner/barrier/call_trap.h"
 #include "scanner/class_tuning.h"
+#include "scanner/leaks/report.h"
 #include "scanner/marking.h"
 #include "scanner/pacer.h"
 #include "scanner/parking/comebacks.h"
@@ -31,10 +32,15 @@ class Cycle {
     record_.concurrent = os::now() - start - record_.arming_stops - record_.remark_stops;
     record_.heap_at_end = heap::usage();
     record_.survey_only = !confirmed;
-    if (confirmed) dispose();
+    if (confirmed) {
+      dispose();
+    } else if (outcome_.cancelled.empty()) {
+      leaks::after_survey(table);
+    }
     scrub_growing_classes();
     record_.over_pause_target = record_.longest_stop > request_.config.pause;
     table.clear();
+    leaks::after_cycle(request_, outcome_, is_last_);
     return outcome_;
   }
 
@@ -48,13 +54,14 @@ class Cycle {
     world::adopt_handlers();
     if (!roots::list_mappings()) return marking_.cancel("the mappings cannot be listed");
     parking::welcome_comebacks(request_.number);
-    if (!table.whiten_heap()) return marking_.cancel("there is no memory for the marks");
+    if (!leaks::whiten_heap(table)) return marking_.cancel("there is no memory for the marks");
     record_.heap_at_start = outcome_.usage_marked = heap::usage();
     return true;
   }
 
   // Stress takes both ways in turn.
   [[nodiscard]] bool skips_survey() const {
+    if (is_last_) return true;
     return request_.config.stress ? request_.number % 2 == 0
                                   : request_.forced || request_.expects_leaks;
   }
@@ -69,11 +76,17 @@ class Cycle {
     // running.
     constexpr int kSecondLooks = 4;
     for (int looks = 0; looks < kSecondLooks; ++looks) {
-      if (!has_many_candidates() || !marking_.survey_new_blocks()) return false;
+      if (!has_many_candidates()) return must_confirm_few();
+      if (!marking_.survey_new_blocks()) return false;
     }
-    if (!has_many_candidates()) return false;
+    if (!has_many_candidates()) return must_confirm_few();
     request_.on_leak_found();
     return true;
+  }
+
+  // A report may not call a block lost on the survey's word, nor keep quiet about a small leak.
+  [[nodiscard]] bool must_confirm_few() const {
+    return has_candidates_ && leaks::is_report_wanted();
   }
 
   bool has_many_candidates() {
@@ -81,18 +94,27 @@ class Cycle {
     const std::size_t moving = heap::counters.moving_bytes.get();
     const Tally candidates = sweep(table, Disposal::kCountOnly);
     record_.live = candidates.reached;
+    has_candidates_ = candidates.lost > 0;
     const std::size_t lost = candidates.lost - std::min(candidates.lost, moving);
     return is_worth_confirming(request_.config, lost, candidates.reached);
   }
 
+  [[nodiscard]] Mode choose_mode() const {
+    // At exit, removing leaks would gain nothing.
+    if (is_last_ && request_.mode != Mode::kOff) return Mode::kReport;
+    const bool must_park = request_.mode == Mode::kReclaim && roots::queues_forbid_reclaiming();
+    return must_park ? Mode::kPark : request_.mode;
+  }
+
   void dispose() {
     const Nanos start = os::now();
-    const bool must_park = request_.mode == Mode::kReclaim && roots::queues_forbid_reclaiming();
-    const Mode mode = must_park ? Mode::kPark : request_.mode;
+    const Mode mode = choose_mode();
     const Disposal reclaim =
         request_.config.poison ? Disposal::kPoisonAndReclaim : Disposal::kReclaim;
     const Disposal keep = mode == Mode::kOff ? Disposal::kCountOnly : Disposal::kMarkLeaked;
+    leaks::before_sweep(table, mode);
     const Tally tally = sweep(table, mode == Mode::kReclaim ? reclaim : keep);
+    leaks::after_sweep(tally);
     record_.leaked = mode == Mode::kOff ? 0 : tally.lost;
     record_.live = tally.reached;
     if (heap::policy.quarantines && marking_.trace_from_leaks()) {
@@ -116,6 +138,8 @@ class Cycle {
   }
 
   const CycleRequest& request_;
+  const bool is_last_ = leaks::is_exiting();
+  bool has_candidates_ = false;
   CycleOutcome outcome_;
   CycleRecord& record_ = outcome_.record;
   Marking marking_{request_, table, outcome_};

@@ -12,6 +12,7 @@
 //              happening. What is now white is garbage.
 // 5. dispose   Beside the program again: reclaim the garbage, or park it, or only count it.
 //              Quarantined blocks that are white are freed.
+// 6. report    Sum up the sampled blocks by call stack, and replace the report: see leaks/report.h.
 //
 // Invariant [doubt-cancels]: nothing is disposed of unless steps 1 to 4 all succeeded.
 #pragma once

@@ -30,6 +30,13 @@ void lock_for_fork() {
   }
 }
 
+bool holds_a_lock() {
+  for (std::size_t index = 0; index < kLockCount; ++index) {
+    if (lock_number(index).is_held_by_this_thread()) return true;
+  }
+  return false;
+}
+
 void unlock_after_fork() {
   for (std::size_t index = kLockCount; index-- > 0;) {
     if (taken[index]) lock_number(index).unlock();

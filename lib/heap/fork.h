@@ -10,4 +10,7 @@ void lock_for_fork();
 // been half-way through a refill.
 void unlock_after_fork();
 
+// Whether this thread was inside the heap, with a lock, when a signal handler interrupted it.
+bool holds_a_lock();
+
 }  // namespace gleaner::heap

@@ -6,6 +6,7 @@
 #include "lib/os/x86_64/context.h"
 #include "lib/os/x86_64/machine.h"
 #include "lib/os/x86_64/pointer_filter.h"
+#include "lib/os/x86_64/unwinding.h"
 #else
 #error "gleaner runs on Linux on x86-64"
 #endif

@@ -1,0 +1,43 @@
+#include "lib/sampling/exclusive.h"
+
+#include "lib/os/memory.h"
+#include "lib/os/signals.h"
+
+namespace gleaner::sampling {
+namespace {
+
+constexpr std::size_t kStackBytes = 256 * kKiB;
+
+// The barrier may need these two at any moment: see [traps-never-blocked].
+constexpr os::SignalSet kHeldOff = ~(os::signal_bit(SIGSEGV) | os::signal_bit(SIGSYS));
+
+constinit os::Mutex mutex;
+constinit os::Region stack{kStackBytes};
+
+}  // namespace
+
+bool run_exclusively(FunctionRef<void(const Exclusive&)> work) {
+  if (os::forbidden_calls.has(SYS_rt_sigprocmask) || mutex.is_held_by_this_thread() ||
+      !stack.ensure(kStackBytes)) {
+    return false;
+  }
+  const os::SignalSet before = os::change_mask(SIG_BLOCK, kHeldOff);
+  {
+    const os::Held held(mutex);
+    const Exclusive exclusive{cpu::frame_registers()};
+    auto run = [&] { work(exclusive); };
+    cpu::gleaner_call_on_stack(
+        &run, [](void* erased) { (*static_cast<decltype(run)*>(erased))(); },
+        stack.start() + kStackBytes);
+  }
+  os::change_mask(SIG_UNBLOCK, kHeldOff & ~before);
+  return true;
+}
+
+bool release_after_fork() {
+  const bool was_held = !mutex.try_lock();
+  mutex.reset();
+  return was_held;
+}
+
+}  // namespace gleaner::sampling

@@ -1,0 +1,108 @@
+#include "lib/sampling/walker.h"
+
+#include <array>
+
+#include "lib/os/memory.h"
+#include "lib/sampling/unwinder.h"
+
+namespace gleaner::sampling {
+namespace {
+
+using Kind = FrameRule::Kind;
+
+struct KnownRule {
+  Frame frame;
+  FrameRule rule;
+};
+
+// More would cost memory in every program, and save only the largest from learning a rule again.
+constexpr std::size_t kRuleSets = 2048;
+using RuleSet = std::array<KnownRule, 4>;
+
+constinit os::Table<RuleSet> rules{kRuleSets};
+constinit std::array<Frame, kMostFrames> frames;
+
+// The call, and not what follows it, which may be another function.
+Address call_before(Address return_address) { return return_address - 1; }
+
+FrameRule rule_for(const Exclusive& exclusive, Address return_address, const Placement& place) {
+  if (!rules.ensure(kRuleSets)) return {};
+  const Frame frame(place.module, return_address - place.bias);
+  RuleSet& set = rules[mix(0, frame.word()) % kRuleSets];
+  for (const KnownRule& known : set) {
+    if (known.frame == frame) return known.rule;
+  }
+  std::shift_right(set.begin(), set.end(), 1);
+  set[0] = {frame, learn_rule(exclusive, call_before(return_address), place.unwind_tables)};
+  return set[0].rule;
+}
+
+// Returns false at the end of the stack.
+bool step(const FrameRule& rule, cpu::FrameRegisters& registers, CheckedMemory& memory) {
+  constexpr std::size_t kLargestGuessedFrame = 64 * kKiB;
+  if (rule.kind == Kind::kEnd ||
+      (rule.kind == Kind::kGuess && registers.base - registers.stack > kLargestGuessedFrame)) {
+    return false;
+  }
+  std::array<Address, FrameRule::kFirstLoad + FrameRule::kMostLoads> values{registers.stack,
+                                                                            registers.base};
+  const auto total = [&](FrameRule::Sum sum) { return values[sum.value] + sum.offset; };
+  for (std::size_t index = 0; index < rule.load_count; ++index) {
+    const std::optional<Address> loaded = memory.read(total(rule.loads[index]));
+    if (!loaded) return false;
+    values[FrameRule::kFirstLoad + index] = *loaded;
+  }
+  const Address before = registers.stack;
+  // An interrupted instruction is given the look of a return address.
+  registers = {total(rule.instruction) + (rule.kind == Kind::kSignal ? 1 : 0), total(rule.stack),
+               total(rule.base)};
+  return registers.stack != before && registers.instruction >= kPageSize &&
+         registers.instruction <= cpu::kAddressMask;
+}
+
+// Our own frames keep no frame pointer. The first word above them that points into another module's
+// code is most likely the return address of malloc.
+cpu::FrameRegisters guess_caller(const Exclusive& exclusive, Range hidden, CheckedMemory& memory) {
+  constexpr std::size_t kMostOwnStack = 2 * kKiB;
+  const cpu::FrameRegisters own = exclusive.caller;
+  for (Address at = own.stack; at < own.stack + kMostOwnStack; at += sizeof(Address)) {
+    const Address word = memory.read(at).value_or(0);
+    if (hidden.contains(word) || !locate(exclusive, word, memory)) continue;
+    const auto code = memory.read<cpu::CodeBeforeReturn>(word - sizeof(cpu::CodeBeforeReturn));
+    if (code && cpu::ends_in_call(*code)) return {word, at + sizeof(Address), 0};
+  }
+  return {};
+}
+
+}  // namespace
+
+std::span<const Frame> walk_stack(const Exclusive& exclusive, Range hidden) {
+  CheckedMemory memory;
+  memory.vouch_for(exclusive.caller.stack);
+  const bool has_rules = has_unwinder(exclusive);
+  cpu::FrameRegisters registers =
+      has_rules ? exclusive.caller : guess_caller(exclusive, hidden, memory);
+  std::optional<Placement> place;
+  std::size_t depth = 0;
+  for (std::size_t steps = 0;
+       registers.instruction != 0 && depth < kMostFrames && steps < 2 * kMostFrames; ++steps) {
+    const Address at = registers.instruction;
+    if (!place || !place->memory.contains(call_before(at))) {
+      place = locate(exclusive, call_before(at), memory);
+    }
+    if (!hidden.contains(at)) {
+      frames[depth++] = place ? Frame(place->module, at - place->bias) : Frame(at);
+    }
+    if (!has_rules) break;
+    const FrameRule rule = at == reinterpret_cast<Address>(cpu::gleaner_signal_return)
+                               ? kFromSignalFrame
+                           : place ? rule_for(exclusive, at, *place)
+                                   : kByFramePointer;
+    if (!step(rule, registers, memory)) break;
+  }
+  return {frames.data(), depth};
+}
+
+void forget_rules() { rules.wipe(); }
+
+}  // namespace gleaner::sampling

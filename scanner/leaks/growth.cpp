@@ -1,0 +1,80 @@
+#include "scanner/leaks/growth.h"
+
+#include <algorithm>
+
+namespace gleaner::leaks {
+namespace {
+
+using Checkpoint = Checkpoints::Checkpoint;
+
+// Whether `difference` is over three standard deviations, for two estimates that add up to `sum`.
+bool is_beyond_chance(double difference, double sum, double grain) {
+  return difference > 0 && difference * difference > 9 * sum * grain;
+}
+
+}  // namespace
+
+std::size_t Checkpoints::add(Nanos time, double heap) {
+  std::size_t slot = count_;
+  if (count_ == kMost) {
+    // The one to go leaves the smallest gap for its age.
+    const auto gap_without = [&](std::size_t index) {
+      const Nanos after = index + 1 < kMost ? points_[index + 1].time : time;
+      return static_cast<double>(after - points_[index - 1].time) /
+             static_cast<double>(time - points_[index - 1].time + 1);
+    };
+    std::size_t spare = 1;
+    for (std::size_t index = 2; index < kMost; ++index) {
+      if (gap_without(index) < gap_without(spare)) spare = index;
+    }
+    slot = points_[spare].slot;
+    std::shift_left(points_.begin() + spare, points_.end(), 1);
+    --count_;
+  }
+  points_[count_++] = {time, heap, slot};
+  return slot;
+}
+
+std::optional<Growth> find_growth(const Checkpoints& checkpoints, const Series& series,
+                                  double grain) {
+  const std::span<const Checkpoint> points = checkpoints.all();
+  if (points.size() < 3) return std::nullopt;
+  const auto bytes_at = [&](const Checkpoint& point) { return double{series[point.slot]}; };
+  const Checkpoint& last = points.back();
+  const double now = bytes_at(last);
+  const double least_rise = std::max(double{64 * kKiB}, now / 64);
+  const auto is_rise = [&](double from, double to) {
+    return to - from >= least_rise && is_beyond_chance(to - from, from + to, grain);
+  };
+  const auto [lowest, highest] = std::ranges::minmax(points, {}, bytes_at);
+  // What has been higher before only comes and goes.
+  if (is_rise(now, bytes_at(highest))) return std::nullopt;
+
+  // The shortest period that gives a clear answer decides, if it is no mere moment.
+  const Nanos shortest = std::min(last.time / 16, 300 * kSecond);
+  for (auto middle = points.rbegin() + 1; middle != points.rend(); ++middle) {
+    const Nanos recently = last.time - middle->time;
+    const auto first = std::find_if(middle + 1, points.rend(), [&](const Checkpoint& point) {
+      return middle->time - point.time > recently / 2;
+    });
+    if (recently < shortest || first == points.rend()) continue;
+    const double before = bytes_at(*first);
+    const double between = bytes_at(*middle);
+    if (!is_rise(before, between)) continue;
+    const double least_expected = (between - before) / 4 * static_cast<double>(recently) /
+                                  static_cast<double>(middle->time - first->time);
+    const double shortfall = least_expected - (now - between);
+    if (is_beyond_chance(shortfall, now + between, grain)) return std::nullopt;
+    // Sampled blocks that replace ones from before sampling began look like growth too.
+    if (shortfall <= 0 && is_rise(between, now) && last.heap - middle->heap > (now - between) / 2) {
+      return Growth{now - bytes_at(lowest), per_hour(now - before, last.time - first->time)};
+    }
+  }
+  return std::nullopt;
+}
+
+double per_hour(double amount, Nanos time) {
+  return amount * (3600 * kSecond) / static_cast<double>(std::max<Nanos>(time, 1));
+}
+
+}  // namespace gleaner::leaks

@@ -1,0 +1,232 @@
+#include "scanner/leaks/report.h"
+
+#include <sys/auxv.h>
+
+#include <tuple>
+#include <utility>
+
+#include "lib/base/fields.h"
+#include "lib/heap/fork.h"
+#include "lib/os/log.h"
+#include "lib/sampling/misuse.h"
+#include "scanner/class_tuning.h"
+#include "scanner/collector.h"
+#include "scanner/leaks/examination.h"
+#include "scanner/leaks/report_file.h"
+#include "scanner/leaks/report_format.h"
+#include "scanner/pacer.h"
+#include "scanner/sandbox.h"
+#include "scanner/world/process_files.h"
+
+namespace gleaner::leaks {
+namespace {
+
+// What a forked child starts afresh.
+struct Life {
+  int process = 0;
+  Nanos started = 0;
+  Nanos sampling_began = 0;
+  Nanos whitened = 0;
+  Nanos last_cycle = 0;  // When the last one that was finished began.
+  Totals totals{};
+  // The first sweep after a late start counts blocks that had no chance to be sampled.
+  bool sweep_is_comparable = false;
+  bool final_is_written = false;
+  Nanos next_write = 0;
+};
+
+constinit const Config* settings = nullptr;
+constinit Life life;
+constinit std::atomic<bool> exiting{false};
+constinit bool was_asked = false;
+constinit std::string_view stack_problem;
+constinit Sites sites;
+constinit Tracker tracker{[](const Tracked& lost) {
+  if (Site* site = sites.of(lost.stack); site != nullptr) site->freed_later += lost.samples;
+}};
+constinit History history;
+constinit ReportFile file;
+
+void begin_sampling() {
+  if (is_sampling() || !settings->sample || settings->mode == Mode::kOff) return;
+  life.sampling_began = os::now();
+  stack_problem = sampling::start_sampling(*settings->sample);
+}
+
+std::uint64_t resident_bytes(os::File proc) {
+  std::uint64_t pages = 0;
+  const os::OpenFile statm(proc.is_open() ? "thread-self/statm" : "/proc/thread-self/statm",
+                           O_RDONLY, proc.is_open() ? proc : os::File(AT_FDCWD));
+  std::ignore =
+      statm.for_each_line([&](std::string_view line) { pages = Fields(line).skip(1).number(); });
+  return pages * kPageSize;
+}
+
+Report make_report(bool is_final) {
+  tracker.review_lost();
+  sites.sum_up(tracker.all());
+  std::string_view executable;
+  sampling::run_exclusively(
+      [&](const sampling::Exclusive& exclusive) { executable = executable_path(exclusive); });
+  const Nanos uptime = os::now() - life.started;
+  Totals totals = life.totals;
+  totals.heap = heap::usage();
+  return {.process = static_cast<std::uint64_t>(std::max(life.process, 0)),
+          .executable = executable,
+          .started_unix_ms =
+              static_cast<std::uint64_t>(os::now(CLOCK_REALTIME) - uptime) / kMillisecond,
+          .uptime = uptime,
+          .is_final = is_final,
+          .mode = settings->mode,
+          .sample_interval = is_sampling() ? settings->sample.value_or(0) : 0,
+          .sampling_since = is_sampling() ? life.sampling_began - life.started : 0,
+          .stack_problem = stack_problem,
+          .totals = totals,
+          .findings = sites.findings(life.sampling_began, life.last_cycle),
+          .history = history.all()};
+}
+
+bool has_misuse() {
+  bool found = false;
+  sampling::for_each_misuse([&](const sampling::Misuse&) { found = true; });
+  return found;
+}
+
+void write_file(bool is_final) {
+  const Nanos start = os::now();
+  const Report report = make_report(is_final);
+  // A shell's thousand children must not each leave a file that says nothing.
+  if (!file.is_sideline() || file.exists() || !report.findings.empty() || has_misuse()) {
+    file.replace([&](Sink sink) { format_report(report, sink); });
+  }
+  life.final_is_written = is_final;
+  // A report so large that writing it would slow the cycles down skips some of them.
+  const Nanos took = os::now() - start;
+  life.next_write = took > 50 * kMillisecond ? start + 10 * took : 0;
+}
+
+}  // namespace
+
+void start_sampling() {
+  begin_sampling();
+  if (!std::exchange(was_asked, true) && !stack_problem.empty()) {
+    os::warn(Text() << "the leak report will lack call stacks: " << stack_problem);
+  }
+}
+
+bool is_sampling() { return heap::policy.chance_per_byte.get() != 0; }
+
+void stream_report(Sink sink) { format_report(make_report(false), sink); }
+
+void open_report_files() {
+  if (!settings->report.empty()) file.keep_open();
+}
+
+bool whiten_heap(scanner::MarkTable& table) {
+  life.whitened = os::now();
+  return tracker.whiten_heap(table);
+}
+
+bool is_report_wanted() { return !settings->report.empty(); }
+
+bool is_exiting() { return exiting; }
+
+void before_sweep(const scanner::MarkTable& table, bool confirmed, Mode mode) {
+  if (!is_sampling()) return;
+  tracker.judge(table, confirmed);
+  if (!confirmed) return;
+  examine_condemned(table, tracker.all(), sites, was_asked);
+  for (const Tracked& tracked : tracker.all()) {
+    if (tracked.fate == Tracked::Fate::kCondemned && life.sweep_is_comparable) {
+      sites.calibration().add_sample(tracked);
+    }
+  }
+  tracker.settle(mode == Mode::kReclaim ? Tracked::Fate::kReclaimed : Tracked::Fate::kLost);
+}
+
+void after_sweep(const scanner::Tally& tally) {
+  if (!is_sampling() || !std::exchange(life.sweep_is_comparable, true)) return;
+  for (heap::SizeClass size_class = 0; size_class < heap::kClassCount; ++size_class) {
+    sites.calibration().add_exact(size_class, tally.lost_blocks[size_class]);
+  }
+}
+
+void after_cycle(const scanner::CycleRequest& request, const scanner::CycleOutcome& outcome,
+                 bool is_last) {
+  const CycleRecord& record = outcome.record;
+  if (outcome.cancelled.empty()) {
+    Totals& totals = life.totals;
+    ++totals.cycles;
+    totals.live = record.live;
+    totals.lost += record.leaked;
+    totals.parked += record.parked;
+    if (request.mode == Mode::kReclaim) totals.reclaimed += outcome.removed;
+    totals.resident = resident_bytes(world::process_files.proc);
+    history.add({os::now() - life.started, totals.live, totals.lost, totals.parked, totals.resident,
+                 record.longest_stop});
+    if (is_sampling()) {
+      life.last_cycle = life.whitened;
+      sites.note_cycle(tracker.all(), life.last_cycle - life.sampling_began, record.live);
+    }
+    if (scanner::is_worth_confirming(*settings, totals.lost, record.live)) begin_sampling();
+  }
+  const bool is_final = is_last && !request.give_up;
+  const bool is_due = outcome.cancelled.empty() && (request.forced || os::now() >= life.next_write);
+  if (is_report_wanted() && !life.final_is_written && (is_final || is_due)) {
+    write_file(is_final);
+  } else if (is_sampling()) {
+    tracker.review_lost();
+  }
+}
+
+void configure(const Config& config) {
+  settings = &config;
+  life = {.process = os::process_id(), .started = os::now()};
+  if (config.report.empty()) return;
+  scanner::examine_inherited_filter();
+  life.sweep_is_comparable = true;
+  file.choose(config.report.view());
+  if (config.mode == Mode::kOff) return;
+  // A report is only as true as the mark is exact.
+  heap::policy.pad_from = 0;
+  scanner::scrub_growing_classes();
+  start_sampling();
+}
+
+void begin_reporting() {
+  if (!is_report_wanted()) return;
+  // Libraries that came first may have grown the heap enough to start the collector.
+  {
+    const scanner::WithoutCollector absent;
+    write_file(false);
+  }
+  // Root may soon become a user who cannot open the report.
+  if (getauxval(AT_EUID) == 0 && !file.is_sideline()) scanner::open_collector_files();
+}
+
+void finish_reporting() {
+  // exit may have been called by a signal handler, from inside malloc.
+  if (!is_report_wanted() || life.process != os::process_id() || heap::holds_a_lock() ||
+      exiting.exchange(true)) {
+    return;
+  }
+  const bool has_samples = life.totals.cycles > 0 || sampling::waiting_samples() > 0;
+  if (has_samples || !file.is_sideline()) scanner::collect();
+  if (life.final_is_written) return;
+  const scanner::WithoutCollector absent;
+  life.totals.resident = resident_bytes({});
+  if (!life.final_is_written) write_file(true);
+}
+
+void reports_after_fork() {
+  sampling::sampler_after_fork();
+  tracker.forget();
+  sites.forget();
+  history.forget();
+  file.after_fork();
+  exiting = false;
+  const Nanos now = os::now();
+  life = {.process = os::process_id(), .started = now, .sampling_began = now};
+}
+
+}  // namespace gleaner::leaks
