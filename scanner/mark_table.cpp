@@ -88,8 +88,8 @@ bool MarkTable::whiten(heap::LockedSpan& span, MakeOld make_old) {
 
   SpanMarks* marks = marks_for(*span);
   if (marks == nullptr) return false;
-  make_old(*span);
   for (std::size_t group = 0; group < marks->group_count; ++group) {
+    make_old(*span, group);
     const std::uint64_t white = candidates_in(*span, group);
     marks->groups()[group] = {.white = white, .unscanned = white};
     marks->white_count += std::popcount(white);
@@ -100,19 +100,13 @@ bool MarkTable::whiten(heap::LockedSpan& span, MakeOld make_old) {
   return true;
 }
 
-bool MarkTable::whiten_heap() {
-  return whiten_heap([](const heap::Span& span) {
-    for (std::size_t group = 0; group < span.groups(); ++group) span.make_old(group, State::kNew);
-  });
-}
-
 bool MarkTable::whiten_heap(MakeOld make_old) {
   bool whole = cover_heap();
   heap::for_each_span([&](heap::LockedSpan& span) { whole = whole && whiten(span, make_old); });
   return whole;
 }
 
-bool MarkTable::whiten_new(const heap::Span& span, MakeOld prepare) {
+bool MarkTable::whiten_new(const heap::Span& span, MakeOld make_old) {
   if (span.stays_black || span.memory().end > covered().end) return true;
   SpanMarks* marks = marks_for(span);
   if (marks == nullptr) return false;
@@ -121,15 +115,9 @@ bool MarkTable::whiten_new(const heap::Span& span, MakeOld prepare) {
     if (!heap::policy.quarantines) return 0;
     return span.slots_that_are(group, State::kQuarantined) & ~marks->occupied()[group];
   };
-  bool prepared = false;
-  for (std::size_t group = 0; group < span.groups(); ++group) {
-    const std::uint64_t fresh = span.slots_that_are(group, State::kNew);
-    if (fresh != 0 && !std::exchange(prepared, true)) prepare(span);
-  }
   marks->white_count = marks->old_count = marks->units_scanned = 0;
   for (std::size_t group = 0; group < span.groups(); ++group) {
-    std::uint64_t white = marks->groups()[group].white;
-    if (prepared) white |= span.make_old(group, State::kNew);
+    std::uint64_t white = marks->groups()[group].white | make_old(span, group);
     white |= freed_when_new(group);
     note_occupied(span, *marks, group);
     const std::uint64_t candidates = candidates_in(span, group);
@@ -142,9 +130,10 @@ bool MarkTable::whiten_new(const heap::Span& span, MakeOld prepare) {
   return true;
 }
 
-bool MarkTable::whiten_new_blocks(MakeOld prepare) {
+bool MarkTable::whiten_new_blocks(MakeOld make_old) {
   bool whole = cover_heap();
-  heap::for_each_span([&](heap::LockedSpan& span) { whole = whole && whiten_new(*span, prepare); });
+  heap::for_each_span(
+      [&](heap::LockedSpan& span) { whole = whole && whiten_new(*span, make_old); });
   return whole;
 }
 

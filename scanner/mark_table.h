@@ -91,19 +91,26 @@ class MarkTable {
     [[nodiscard]] Entry at(Address address) const { return {arena, unit_at(address)}; }
   };
 
+  // Is given the groups of locked spans in address order. It turns their new blocks old, and
+  // returns which they were.
+  using MakeOld = FunctionRef<std::uint64_t(const heap::Span&, std::size_t group)>;
+  static constexpr auto kPlainAgeing = [](const heap::Span& span, std::size_t group) {
+    return span.make_old(group, heap::State::kNew);
+  };
+
   // Makes every allocated block old and white. False if there is no memory for the marks.
-  [[nodiscard]] bool whiten_heap();
-  // `make_old` is given each span, locked and in address order, to turn its new blocks old.
-  using MakeOld = FunctionRef<void(const heap::Span&)>;
-  [[nodiscard]] bool whiten_heap(MakeOld make_old);
+  [[nodiscard]] bool whiten_heap(MakeOld make_old = kPlainAgeing);
 
   // Does the same for the blocks allocated since the last whitening, so that those that have died
-  // already are neither scanned nor kept. `prepare` sees each span first. Nothing may be grey.
+  // already are neither scanned nor kept. Nothing may be grey.
   //
   // Invariant [whitened-after-clean]: every page that may point to such a block is yet to be
   // scanned. So the last whitening came after the barrier's last cleaning but one, or all memory is
   // about to be scanned again.
-  [[nodiscard]] bool whiten_new_blocks(MakeOld prepare);
+  [[nodiscard]] bool whiten_new_blocks(MakeOld make_old = kPlainAgeing);
+  [[nodiscard]] bool whiten_new_blocks(std::invocable<const heap::Span&> auto) {
+    return whiten_new_blocks();
+  }
 
   void clear();
   // For a new collector, whose predecessor may have been cut off at any point.
@@ -149,7 +156,7 @@ class MarkTable {
   SpanMarks* marks_for(const heap::Span& span);
   void add_to_index(const SpanMarks& marks);
   bool whiten(heap::LockedSpan& span, MakeOld make_old);
-  bool whiten_new(const heap::Span& span, MakeOld prepare);
+  bool whiten_new(const heap::Span& span, MakeOld make_old);
 
   Index index_;
   os::Table<Unit> units_{heap::kMaxUnits + 1};

@@ -26,13 +26,24 @@ constinit Nanos last_birth = 0;
 
 State state_for(std::size_t list) { return list == 0 ? State::kSampledEven : State::kSampledOdd; }
 
+struct Slot {
+  const heap::Span* span = nullptr;
+  std::size_t index = 0;
+
+  [[nodiscard]] heap::SlotState& state() const { return span->states()[index]; }
+  [[nodiscard]] bool change(State from, State to) const {
+    return span != nullptr && span->change(index / kWordBits, bit(index), from, to) != 0;
+  }
+};
+
 // Without a lock, so the answer for a block that has gone may be another slot, or none.
-heap::SlotState* state_of(Address block) {
+Slot slot_of(Address block) {
   const heap::MapEntry entry = heap::page_map.at(block);
-  if (!entry.has_span()) return nullptr;
+  if (!entry.has_span()) return {};
   const heap::SizeClass size_class = entry.bin().size_class();
-  return &entry.span()
-              .states()[heap::kDividers[size_class].divide(entry.offset_in_span(block)).slot];
+  const auto [index, exact] = heap::kDividers[size_class].divide(entry.offset_in_span(block));
+  const bool starts = size_class == heap::kLargeClass ? entry.span().start == block : exact;
+  return starts ? Slot{&entry.span(), index} : Slot{};
 }
 
 void keep_if(Samples& samples, FunctionRef<bool(const Sample&)> wanted) {
@@ -50,15 +61,16 @@ void keep_if(Samples& samples, FunctionRef<bool(const Sample&)> wanted) {
 // Leaves the latest sample of each slot that is still in `state`, in address order.
 void prune(Samples& samples, State state) {
   keep_if(samples, [&](const Sample& sample) {
-    const heap::SlotState* now = state_of(sample.block);
-    return now != nullptr && now->get() == state;
+    const Slot slot = slot_of(sample.block());
+    return slot.span != nullptr && slot.state().get() == state;
   });
   std::sort(samples.begin(), samples.end(), [](const Sample& one, const Sample& other) {
-    return one.block != other.block ? one.block < other.block : one.born > other.born;
+    return one.disguised != other.disguised ? one.disguised > other.disguised
+                                            : one.born > other.born;
   });
   Address previous = 0;
   keep_if(samples, [&](const Sample& sample) {
-    return std::exchange(previous, sample.block) != sample.block;
+    return std::exchange(previous, sample.disguised) != sample.disguised;
   });
 }
 
@@ -76,10 +88,12 @@ void record(const Exclusive& exclusive, Address block, std::size_t bytes) {
   }
   last_birth = std::max(os::now(), last_birth + 1);
   const StackId stack = intern_own_stack(exclusive);
-  if (!samples.push({block, last_birth, bytes, stack})) return release(stack);
-  // A cycle may have begun since the block was taken.
-  if (!heap::is_new(state_of(block)->exchange(state_for(turn)))) {
-    heap::hooks.made_new(heap::block_around(block));
+  if (!samples.push({~block, last_birth, bytes, stack})) return release(stack);
+  // A cycle may have turned the block old already. One that nobody has seen yet can as well be new
+  // again, but a large one may have been resized in place, and then the sample is given up.
+  const Slot slot = slot_of(block);
+  if (!slot.change(State::kNew, state_for(turn)) && slot.span->size_class != heap::kLargeClass) {
+    slot.state().set(state_for(turn));
   }
 }
 
@@ -120,6 +134,15 @@ Sealed seal_samples() {
   if (!turned) return {{}, state_for(1 - sealed)};
   prune(lists[sealed], state_for(sealed));
   return {{lists[sealed].begin(), lists[sealed].size()}, state_for(sealed)};
+}
+
+void return_sample(const Sample& sample) {
+  bool kept = false;
+  run_exclusively([&](const Exclusive&) {
+    kept = slot_of(sample.block()).change(state_for(1 - turn), state_for(turn)) &&
+           lists[turn].push(sample);
+  });
+  if (!kept) release(sample.stack);
 }
 
 std::size_t waiting_samples() {

@@ -14,10 +14,14 @@
 namespace gleaner::sampling {
 
 struct Sample {
-  Address block;
+  // Inverted. The program's threads copy samples through vector registers, where a plain address
+  // would stay and keep its block alive.
+  Address disguised;
   Nanos born;         // No two are equal.
   std::size_t bytes;  // As the program asked.
   StackId stack;      // Held.
+
+  [[nodiscard]] Address block() const { return ~disguised; }
 };
 
 // Any thread may call it; only the first call counts. Returns why stacks will have one frame at
@@ -38,6 +42,9 @@ struct Sealed {
   heap::State state;
 };
 Sealed seal_samples();
+
+// For a sample of the last sealing, whose block was not turned old after all.
+void return_sample(const Sample& sample);
 
 // Samples that wait to be sealed, some of them of blocks that have gone.
 std::size_t waiting_samples();

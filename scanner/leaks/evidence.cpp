@@ -78,10 +78,11 @@ void for_each_pointer(Range blocks, Range targets, FunctionRef<void(std::span<Ad
   constexpr std::size_t kPiece = 4 * kKiB;
   const cpu::PointerFilter filter = cpu::pointer_filters().front();
   std::array<Address, kPiece + 16> found;
+  std::array<Range, 1 + cpu::kFetchAhead> pieces{};
   read(blocks, [&](Range memory) {
     for_each_piece(memory, kPiece, [&](Range piece) {
-      piece.end = std::min(memory.end, piece.end + cpu::kPointerBytes - 1);
-      visit({found.data(), filter(piece, targets, found.data())});
+      pieces[0] = {piece.start, std::min(memory.end, piece.end + cpu::kPointerBytes - 1)};
+      visit({found.data(), filter({pieces.data(), 1}, {targets}, found.data()).end});
     });
   });
 }

@@ -124,7 +124,12 @@ void open_report_files() {
 
 bool whiten_heap(scanner::MarkTable& table) {
   life.whitened = os::now();
-  return tracker.whiten_heap(table);
+  return tracker.whiten([&](auto make_old) { return table.whiten_heap(make_old); });
+}
+
+bool whiten_new_blocks(scanner::MarkTable& table) {
+  life.whitened = os::now();
+  return tracker.whiten([&](auto make_old) { return table.whiten_new_blocks(make_old); });
 }
 
 bool is_report_wanted() { return !settings->report.empty(); }
@@ -160,7 +165,7 @@ void after_cycle(const scanner::CycleRequest& request, const scanner::CycleOutco
     totals.live = record.live;
     totals.lost += record.leaked;
     totals.parked += record.parked;
-    if (request.mode == Mode::kReclaim) totals.reclaimed += outcome.removed;
+    if (request.mode == Mode::kReclaim) totals.reclaimed += record.leaked;
     totals.resident = resident_bytes(world::process_files.proc);
     history.add({os::now() - life.started, totals.live, totals.lost, totals.parked, totals.resident,
                  record.longest_stop});

@@ -27,6 +27,7 @@ void open_report_files();
 // A cycle that begins once this is true is the last, and removing leaks would be wasted work.
 bool is_exiting();
 [[nodiscard]] bool whiten_heap(scanner::MarkTable& table);
+[[nodiscard]] bool whiten_new_blocks(scanner::MarkTable& table);
 // Whether any leak, however small, is worth confirming.
 bool is_report_wanted();
 void before_sweep(const scanner::MarkTable& table, bool confirmed, Mode mode);

@@ -32,7 +32,7 @@ State present_state(Address block) {
 Tracked start_tracking(const sampling::Sample& sample, const heap::Span& span) {
   const double blocks = static_cast<double>(heap::kCertain) /
                         static_cast<double>(heap::policy.chance_of_sample(span.slot_size));
-  return {.block = sample.block,
+  return {.block = sample.block(),
           .born = sample.born,
           .blocks = blocks,
           .bytes = blocks * static_cast<double>(sample.bytes),
@@ -69,35 +69,32 @@ class Tracker::Ageing {
   Ageing(const Tracker& tracker, List& next)
       : tracker_(tracker), next_(next), earlier_(tracker.all()), fresh_(sampling::seal_samples()) {}
 
-  void make_old(const heap::Span& span) {
-    pass_by(span.start);
-    for (std::size_t group = 0; group < span.groups(); ++group) {
-      const std::uint64_t sampled = span.make_old(group, fresh_.state);
-      const std::uint64_t renewed = sampled | span.make_old(group, State::kNew);
-      const Address end =
-          span.slot_memory({0, std::min<std::size_t>((group + 1) * kWordBits, span.slots)}).end;
-      const auto is_among = [&](std::uint64_t slots, Address block) {
-        const std::optional<std::size_t> slot = slot_starting_at(span, block);
-        return slot && (slots & bit(*slot)) != 0;
-      };
-      take_below(
-          end,
-          [&](Tracked& tracked) {
-            const bool reused = is_among(renewed, tracked.block);
-            return tracker_.survives(tracked, reused ? State::kNew : state_in(span, tracked.block));
-          },
-          [&](const sampling::Sample& sample) {
-            return is_among(sampled, sample.block) && next_.push(start_tracking(sample, span));
-          });
-    }
+  std::uint64_t make_old(const heap::Span& span, std::size_t group) {
+    if (group == 0) pass_by(span.start);
+    const std::uint64_t sampled = span.make_old(group, fresh_.state);
+    const std::uint64_t renewed = sampled | span.make_old(group, State::kNew);
+    const auto is_among = [&](std::uint64_t slots, Address block) {
+      const std::optional<std::size_t> slot = slot_starting_at(span, block);
+      return slot && (slots & bit(*slot)) != 0;
+    };
+    take_below(
+        span.slot_memory({0, std::min<std::size_t>((group + 1) * kWordBits, span.slots)}).end,
+        [&](Tracked& tracked) {
+          const bool reused = is_among(renewed, tracked.block);
+          return tracker_.survives(tracked, reused ? State::kNew : state_in(span, tracked.block));
+        },
+        [&](const sampling::Sample& sample) {
+          if (!is_among(sampled, sample.block()) || !next_.push(start_tracking(sample, span))) {
+            sampling::release(sample.stack);
+          }
+        });
+    return renewed;
   }
 
-  // Blocks below `end` that are left lie in no span that was made old. The next review looks at
-  // the lost among them, since no lock can be taken here.
+  // What is left below `end` lies in no span that was made old, and stays as it is.
   void pass_by(Address end) {
     take_below(
-        end, [](const Tracked& tracked) { return tracked.is_lost(); },
-        [](const sampling::Sample&) { return false; });
+        end, [](const Tracked&) { return true; }, sampling::return_sample);
   }
 
  private:
@@ -105,7 +102,7 @@ class Tracker::Ageing {
   void take_below(Address end, Survives survives, Adopt adopt) {
     for (;;) {
       const Address earlier = earlier_.empty() ? end : earlier_.front().block;
-      const Address fresh = fresh_.samples.empty() ? end : fresh_.samples.front().block;
+      const Address fresh = fresh_.samples.empty() ? end : fresh_.samples.front().block();
       if (std::min(earlier, fresh) >= end) return;
       if (earlier <= fresh) {
         Tracked& tracked = earlier_.front();
@@ -115,7 +112,7 @@ class Tracker::Ageing {
       } else {
         const sampling::Sample& sample = fresh_.samples.front();
         fresh_.samples = fresh_.samples.subspan(1);
-        if (!adopt(sample)) sampling::release(sample.stack);
+        adopt(sample);
       }
     }
   }
@@ -139,32 +136,43 @@ bool Tracker::survives(Tracked& tracked, State state) const {
   return true;
 }
 
-bool Tracker::whiten_heap(scanner::MarkTable& table) {
-  if (heap::policy.chance_per_byte.get() == 0) return table.whiten_heap();
+void Tracker::keep_if(FunctionRef<bool(Tracked&)> wanted) {
+  List& list = lists_[turn_];
+  std::size_t kept = 0;
+  for (Tracked& tracked : list) {
+    if (wanted(tracked)) {
+      list[kept++] = tracked;
+    } else {
+      sampling::release(tracked.stack);
+    }
+  }
+  list.truncate(kept);
+}
+
+bool Tracker::whiten(FunctionRef<bool(scanner::MarkTable::MakeOld)> whitening) {
+  if (heap::policy.chance_per_byte.get() == 0) return whitening(scanner::MarkTable::kPlainAgeing);
   List& next = lists_[1 - turn_];
   next.clear();
   Ageing ageing(*this, next);
-  const bool whole = table.whiten_heap([&](const heap::Span& span) { ageing.make_old(span); });
+  const bool whole = whitening(
+      [&](const heap::Span& span, std::size_t group) { return ageing.make_old(span, group); });
   ageing.pass_by(cpu::kAddressMask);
   turn_ = 1 - turn_;
   return whole;
 }
 
 void Tracker::judge(const scanner::MarkTable& table, bool confirmed) {
-  for (Tracked& tracked : all()) {
-    if (tracked.is_lost()) continue;
-    tracked.fate = Fate::kUnproven;
+  keep_if([&](Tracked& tracked) {
+    if (tracked.is_lost()) return true;
     const heap::LockedSpan span(tracked.block);
     const auto slot = span ? slot_starting_at(*span, tracked.block) : std::nullopt;
-    if (!slot) continue;
-    const State state = span->states()[*slot].get();
-    if (state != State::kOld && state != State::kPinned) continue;
-    if (state == State::kPinned || (table.whites(*span, *slot / kWordBits) & bit(*slot)) == 0) {
-      tracked.fate = Fate::kReached;
-    } else if (confirmed) {
-      tracked.fate = Fate::kCondemned;
-    }
-  }
+    const State state = slot ? span->states()[*slot].get() : State::kFree;
+    if (state != State::kOld && state != State::kPinned) return false;
+    const bool white =
+        state == State::kOld && (table.whites(*span, *slot / kWordBits) & bit(*slot)) != 0;
+    tracked.fate = !white ? Fate::kReached : confirmed ? Fate::kCondemned : Fate::kUnproven;
+    return true;
+  });
 }
 
 void Tracker::settle(Fate fate) {
@@ -177,16 +185,9 @@ void Tracker::settle(Fate fate) {
 }
 
 void Tracker::review_lost() {
-  List& list = lists_[turn_];
-  std::size_t kept = 0;
-  for (Tracked& tracked : list) {
-    if (tracked.fate != Fate::kLost || survives(tracked, present_state(tracked.block))) {
-      list[kept++] = tracked;
-    } else {
-      sampling::release(tracked.stack);
-    }
-  }
-  list.truncate(kept);
+  keep_if([&](Tracked& tracked) {
+    return tracked.fate != Fate::kLost || survives(tracked, present_state(tracked.block));
+  });
 }
 
 void Tracker::merge_lost() {

@@ -1,6 +1,6 @@
 // Follows each sampled block from cycle to cycle, until it is freed. Only the collector uses it.
 //
-// Invariant [tracked-is-old]: only the start of a cycle makes a slot old, and the tracker is there.
+// Invariant [tracked-is-old]: only whitening makes a slot old, and the tracker is there.
 // So a tracked block is still the same one exactly while its slot is old, leaked, parked or pinned.
 #pragma once
 
@@ -45,8 +45,8 @@ class Tracker {
   using OnFreedLater = void (*)(const Tracked&);
   constexpr explicit Tracker(OnFreedLater on_freed_later) : on_freed_later_(on_freed_later) {}
 
-  // Takes over the new samples as it turns the heap white. False if the marks have no memory.
-  [[nodiscard]] bool whiten_heap(scanner::MarkTable& table);
+  // Takes over the new samples while `whitening` runs, and returns its result.
+  [[nodiscard]] bool whiten(FunctionRef<bool(scanner::MarkTable::MakeOld)> whitening);
 
   // After marking and before the sweep.
   void judge(const scanner::MarkTable& table, bool confirmed);
@@ -68,6 +68,7 @@ class Tracker {
 
   [[nodiscard]] const List& list() const { return lists_[turn_]; }
   bool survives(Tracked& tracked, heap::State state) const;
+  void keep_if(FunctionRef<bool(Tracked&)> wanted);
   void merge_lost();
 
   OnFreedLater on_freed_later_;
