@@ -136,10 +136,10 @@ bool is_report_wanted() { return !settings->report.empty(); }
 
 bool is_exiting() { return exiting; }
 
-void before_sweep(const scanner::MarkTable& table, bool confirmed, Mode mode) {
-  if (!is_sampling()) return;
-  tracker.judge(table, confirmed);
-  if (!confirmed) return;
+void after_survey(const scanner::MarkTable& table) { tracker.judge(table, false); }
+
+void before_sweep(const scanner::MarkTable& table, Mode mode) {
+  tracker.judge(table, true);
   examine_condemned(table, tracker.all(), sites, was_asked);
   for (const Tracked& tracked : tracker.all()) {
     if (tracked.fate == Tracked::Fate::kCondemned && life.sweep_is_comparable) {
@@ -165,7 +165,7 @@ void after_cycle(const scanner::CycleRequest& request, const scanner::CycleOutco
     totals.live = record.live;
     totals.lost += record.leaked;
     totals.parked += record.parked;
-    if (request.mode == Mode::kReclaim) totals.reclaimed += record.leaked;
+    if (request.mode == Mode::kReclaim) totals.reclaimed += outcome.removed - outcome.released;
     totals.resident = resident_bytes(world::process_files.proc);
     history.add({os::now() - life.started, totals.live, totals.lost, totals.parked, totals.resident,
                  record.longest_stop});

@@ -24,13 +24,14 @@ void open_report_files();
 
 // For the cycle, in this order.
 
-// A cycle that begins once this is true is the last, and removing leaks would be wasted work.
+// A cycle that begins once this is true is the last.
 bool is_exiting();
 [[nodiscard]] bool whiten_heap(scanner::MarkTable& table);
 [[nodiscard]] bool whiten_new_blocks(scanner::MarkTable& table);
 // Whether any leak, however small, is worth confirming.
 bool is_report_wanted();
-void before_sweep(const scanner::MarkTable& table, bool confirmed, Mode mode);
+void after_survey(const scanner::MarkTable& table);  // If the cycle ends there.
+void before_sweep(const scanner::MarkTable& table, Mode mode);
 void after_sweep(const scanner::Tally& tally);
 void after_cycle(const scanner::CycleRequest& request, const scanner::CycleOutcome& outcome,
                  bool is_last);
