@@ -8,11 +8,13 @@
 #include "lib/os/file.h"
 #include "lib/os/log.h"
 #include "lib/os/thread.h"
+#include "lib/sampling/unwinder.h"
 #include "scanner/barrier/call_trap.h"
 #include "scanner/barrier/protection.h"
 #include "scanner/class_tuning.h"
 #include "scanner/cycle.h"
 #include "scanner/exactness.h"
+#include "scanner/leaks/report.h"
 #include "scanner/ledger.h"
 #include "scanner/live/beacon.h"
 #include "scanner/live/server.h"
@@ -64,6 +66,7 @@ void run_collector() {
     os::log_through_relay();
     world::process_files.open();
     parking::open_spill_directory(*settings);
+    leaks::open_report_files();
     if (settings->live) live::start_server(*settings);
     follow_schedule(*settings);
     live::stop_server();
@@ -228,6 +231,7 @@ long install_filter(Address program, FunctionRef<long()> install) {
   // Afterwards we may not be able to say it.
   if (wanted && !can_collect_without(punished)) rule_out_collector(kFiltered);
   warn_successors(punished);
+  if (punishes_mapping_code(program)) sampling::forbid_loading_unwinder();
   os::forbidden_calls |= punished;
   const long result = install();
   if (result < 0) os::forbidden_calls = before;

@@ -108,9 +108,6 @@ class MarkTable {
   // scanned. So the last whitening came after the barrier's last cleaning but one, or all memory is
   // about to be scanned again.
   [[nodiscard]] bool whiten_new_blocks(MakeOld make_old = kPlainAgeing);
-  [[nodiscard]] bool whiten_new_blocks(std::invocable<const heap::Span&> auto) {
-    return whiten_new_blocks();
-  }
 
   void clear();
   // For a new collector, whose predecessor may have been cut off at any point.

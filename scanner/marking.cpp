@@ -4,6 +4,7 @@
 #include "lib/os/signals.h"
 #include "scanner/exactness.h"
 #include "scanner/quarantine.h"
+#include "scanner/leaks/report.h"
 #include "scanner/roots/async_io.h"
 #include "scanner/roots/large_roots.h"
 #include "scanner/verifier.h"
@@ -93,7 +94,7 @@ bool Marking::whiten_new_blocks() {
   may_whiten_ = may_whiten_ && (worth_it || (first && !surveyed_));
   if (!may_whiten_) return true;
   ++whitenings_;
-  if (!table_.whiten_new_blocks([](const heap::Span&) {})) return false;
+  if (!leaks::whiten_new_blocks(table_)) return false;
   outcome_.usage_marked = heap::usage();
   marker_.aim(mark_must_be_exact);
   // The pause leaves out the roots that have not changed since their survey.

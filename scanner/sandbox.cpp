@@ -56,7 +56,7 @@ constexpr auto kCalls = std::to_array<Call>({
     {kOptional, SYS_fadvise64}, {kOptional, SYS_fstatfs}, {kOptional, SYS_unlinkat},
     {kOptional, SYS_readlinkat}, {kOptional, SYS_prlimit64, {0, RLIMIT_AS}},
     {kOptional, SYS_io_uring_enter}, {kOptional, SYS_pipe2}, {kOptional, SYS_vmsplice},
-    {kOptional, SYS_read},
+    {kOptional, SYS_read}, {kOptional, SYS_renameat},
     {kOptional, SYS_write, {2}}, {kOptional, SYS_newfstatat}, {kOptional, SYS_fcntl, {2, F_GETFL}},
     {kOptional, SYS_rt_sigpending}, {kOptional, SYS_rt_sigtimedwait}, {kOptional, SYS_getsockopt},
     {kOptional, SYS_clock_gettime, {CLOCK_THREAD_CPUTIME_ID}}, {kOptional, SYS_clock_getres},
@@ -82,6 +82,19 @@ os::CallSet all_calls() {
   os::CallSet calls;
   for (const Call& call : kCalls) calls.add(call.number);
   return calls;
+}
+
+bool punishes(Address program, const Call& call) {
+  if (program == 0) return true;
+  const auto& header = *pointer_to<const sock_fprog>(program);
+  const std::span<const sock_filter> steps(header.filter,
+                                           header.filter != nullptr ? header.len : 0);
+  seccomp_data data{};
+  data.nr = static_cast<int>(call.number);
+  data.arch = cpu::kCallConvention;
+  std::ranges::copy(call.arguments, data.args);
+  const std::uint32_t action = os::run_filter(steps, data) & SECCOMP_RET_ACTION_FULL;
+  return action != SECCOMP_RET_ALLOW && action != SECCOMP_RET_LOG && action != SECCOMP_RET_ERRNO;
 }
 
 // Runs in a child that is there to be killed. Under a second filter that fails every call, nothing
@@ -133,22 +146,16 @@ os::CallSet probe() {
 }  // namespace
 
 os::CallSet calls_punished_by(Address program) {
-  if (program == 0) return all_calls();
-  const auto& header = *pointer_to<const sock_fprog>(program);
-  const std::span<const sock_filter> steps(header.filter,
-                                           header.filter != nullptr ? header.len : 0);
   os::CallSet punished;
   for (const Call& call : kCalls) {
-    seccomp_data data{};
-    data.nr = static_cast<int>(call.number);
-    data.arch = cpu::kCallConvention;
-    std::ranges::copy(call.arguments, data.args);
-    const std::uint32_t action = os::run_filter(steps, data) & SECCOMP_RET_ACTION_FULL;
-    if (action != SECCOMP_RET_ALLOW && action != SECCOMP_RET_LOG && action != SECCOMP_RET_ERRNO) {
-      punished.add(call.number);
-    }
+    if (punishes(program, call)) punished.add(call.number);
   }
   return punished;
+}
+
+bool punishes_mapping_code(Address program) {
+  return punishes(program,
+                  {kOptional, SYS_mmap, {0, 0, PROT_READ | PROT_EXEC, MAP_PRIVATE | MAP_FIXED}});
 }
 
 void warn_successors(const os::CallSet& punished) {

@@ -12,6 +12,7 @@ namespace gleaner::scanner {
 // For a filter that the program is about to install: the address of its sock_fprog, or 0 for
 // strict mode.
 os::CallSet calls_punished_by(Address program);
+bool punishes_mapping_code(Address program);
 
 // Leaves word for any program that this one starts, where it could not find out safely.
 void warn_successors(const os::CallSet& punished);

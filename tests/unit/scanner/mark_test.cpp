@@ -279,7 +279,7 @@ TEST_CASE_FIXTURE(TestHeap, "blocks that die within a cycle go with it [whitened
     store(fresh[1].start, fresh[2].start);
     store(fresh[0].start, fresh[2].start);
 
-    REQUIRE(table.whiten_new_blocks([](const heap::Span&) {}));
+    REQUIRE(table.whiten_new_blocks());
     cycle.marker.aim(false);
     const Range latest = make(bytes);
     cycle.rescan(holder);
@@ -303,7 +303,7 @@ TEST_CASE_FIXTURE(TestHeap, "a block that turned new in place is not whitened ag
   heap::set_pinned(pinned.start, true);
   heap::set_pinned(pinned.start, false);
 
-  REQUIRE(table.whiten_new_blocks([](const heap::Span&) {}));
+  REQUIRE(table.whiten_new_blocks());
 
   sweep(table, Disposal::kReclaim);
   CHECK((survives(resized) && survives(pinned)));
