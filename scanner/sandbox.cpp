@@ -10,13 +10,14 @@
 #include <span>
 #include <utility>
 
-#include "lib/heap/hooks.h"
+#include "lib/os/elf_image.h"
 #include "lib/os/file.h"
 #include "lib/os/memory.h"
 #include "lib/os/seccomp.h"
 #include "lib/os/signals.h"
 #include "lib/os/thread.h"
 #include "scanner/live/server.h"
+#include "scanner/world/signal_actions.h"
 
 namespace gleaner::scanner {
 namespace {
@@ -71,16 +72,28 @@ constexpr auto kCalls = std::to_array<Call>({
     {kOptional, SYS_sendto, {3, 0, 0, MSG_DONTWAIT | MSG_NOSIGNAL}},
     {kOptional, SYS_sendmsg, {3, 0, MSG_DONTWAIT | MSG_NOSIGNAL}},
     {kOptional, SYS_memfd_create, {0, MFD_CLOEXEC}}});
+
+// Those that are made before an unknown filter has been tried out, or in order to try it out.
+constexpr auto kUntriedCalls = std::to_array<Call>({
+    {kEssential, SYS_getpid}, {kEssential, SYS_gettid}, {kEssential, SYS_rt_sigprocmask},
+    {kEssential, SYS_rt_sigaction}, {kEssential, SYS_madvise, {0, 0, MADV_DONTNEED}},
+    {kEssential, SYS_madvise, {0, 0, MADV_NOHUGEPAGE}}, {kEssential, SYS_madvise, {0, 0, MADV_HUGEPAGE}},
+    {kEssential, SYS_mmap, {0, kPageSize, kReadWrite, MAP_SHARED | MAP_ANONYMOUS}},
+    {kEssential, SYS_clone, {CLONE_VFORK}}, {kEssential, SYS_wait4, {1, 0, __WALL}}});
 // clang-format on
+
+// In a set of calls, this one stands for all of kUntriedCalls.
+constexpr long kTrial = SYS_fork;
 
 // The kernel has ignored RLIMIT_LOCKS since 2.4, and exec keeps it.
 constexpr rlim_t kHostileFilterMark = 0x676c6e72;
 
-constinit bool inherited_unexamined = false;
+constinit bool examined = false;
 
 os::CallSet all_calls() {
   os::CallSet calls;
   for (const Call& call : kCalls) calls.add(call.number);
+  calls.add(kTrial);
   return calls;
 }
 
@@ -108,6 +121,7 @@ bool punishes(Address program, const Call& call) {
   }};
   const sock_fprog program{kFailAllButExit.size(),
                            const_cast<sock_filter*>(kFailAllButExit.data())};
+  os::change_mask(SIG_SETMASK, os::kAllSignals);  // So that a trap is fatal.
   cpu::system_call(SYS_prctl, PR_SET_DUMPABLE, 0);
   cpu::system_call(SYS_prctl, PR_SET_NO_NEW_PRIVS, 1);
   if (cpu::system_call(SYS_prctl, PR_SET_SECCOMP, SECCOMP_MODE_FILTER, os::as_argument(&program)) ==
@@ -120,6 +134,15 @@ bool punishes(Address program, const Call& call) {
   for (;;) cpu::system_call(SYS_exit_group);
 }
 
+// A filter may answer with SIGSYS, for the program to handle. Our own calls just fail.
+bool refuse_trapped_call(siginfo_t& info, cpu::Context context) {
+  constexpr int kFromFilter = 1;  // SYS_SECCOMP
+  const bool ours = info.si_code == kFromFilter &&
+                    os::ElfImage::own().segment_at(context.instruction()) != nullptr;
+  if (ours) context.set_call_result(-EPERM);
+  return ours;
+}
+
 // The children send no signal when they end, and the program's wait() does not see them.
 os::CallSet probe() {
   const long page =
@@ -127,7 +150,10 @@ os::CallSet probe() {
   if (os::failed(page)) return all_calls();
   auto& next = *pointer_to<std::atomic<std::size_t>>(page);
   os::CallSet punished;
+  world::claim_signal(SIGSYS, refuse_trapped_call);
+  world::adopt_handlers();
   const os::SignalsBlocked blocked;
+  os::change_mask(SIG_UNBLOCK, os::signal_bit(SIGSYS));
   while (next < kCalls.size()) {
     const std::size_t before = next;
     const long child = cpu::system_call(SYS_clone, CLONE_VFORK);
@@ -143,12 +169,26 @@ os::CallSet probe() {
   return punished;
 }
 
+// Only by calls that the loader has made too.
+bool is_filtered() {
+  return os::OpenFile("/proc/thread-self/status").number_after("Seccomp:").value_or(0) != 0;
+}
+
+rlimit limit_on_locks() {
+  rlimit limit{};
+  os::call(SYS_prlimit64, 0, RLIMIT_LOCKS, nullptr, &limit);
+  return limit;
+}
+
 }  // namespace
 
 os::CallSet calls_punished_by(Address program) {
   os::CallSet punished;
   for (const Call& call : kCalls) {
     if (punishes(program, call)) punished.add(call.number);
+  }
+  for (const Call& call : kUntriedCalls) {
+    if (punishes(program, call)) punished.add(kTrial);
   }
   return punished;
 }
@@ -159,38 +199,27 @@ bool punishes_mapping_code(Address program) {
 }
 
 void warn_successors(const os::CallSet& punished) {
-  const bool probe_is_fatal =
-      punished.has(SYS_clone) || punished.has(SYS_rt_sigprocmask) || punished.has(SYS_getpid);
-  rlimit limit{};
-  if (!probe_is_fatal || os::forbidden_calls.has(SYS_clone) ||
-      os::call(SYS_prlimit64, 0, RLIMIT_LOCKS, nullptr, &limit) != 0)
-    return;
+  examined = examined || !is_filtered();
+  if (!punished.has(kTrial) || os::forbidden_calls.has(kTrial)) return;
+  if (can_collect_without(punished)) examine_inherited_filter();  // It is now or never.
+  rlimit limit = limit_on_locks();
   limit.rlim_cur = kHostileFilterMark;
   os::call(SYS_prlimit64, 0, RLIMIT_LOCKS, &limit, nullptr);
 }
 
-// Only by calls that the loader has just made too.
 void notice_inherited_filter() {
-  if (os::OpenFile("/proc/self/status").number_after("Seccomp:").value_or(0) == 0) return;
-  rlimit limit{};
-  os::call(SYS_prlimit64, 0, RLIMIT_LOCKS, nullptr, &limit);
-  if (limit.rlim_cur == kHostileFilterMark) {
-    os::forbidden_calls = all_calls();
-    for (const long number : {SYS_openat, SYS_close, SYS_newfstatat, SYS_mprotect, SYS_write}) {
-      os::forbidden_calls.remove(number);
-    }
-  } else {
-    inherited_unexamined = true;
-    heap::policy.gives_huge_page_advice.set(false);
+  if (limit_on_locks().rlim_cur != kHostileFilterMark || !is_filtered()) return;
+  os::forbidden_calls = all_calls();
+  for (const long number : {SYS_openat, SYS_close, SYS_pread64, SYS_newfstatat, SYS_mprotect,
+                            SYS_prlimit64, SYS_write}) {
+    os::forbidden_calls.remove(number);
   }
 }
 
 void examine_inherited_filter() {
-  if (!std::exchange(inherited_unexamined, false)) return;
   // If the program has added a filter that rules the collector out, the probe may be fatal.
-  if (!can_collect_without(os::forbidden_calls)) return;
-  os::forbidden_calls |= probe();
-  heap::policy.gives_huge_page_advice.set(true);
+  if (!can_collect_without(os::forbidden_calls) || std::exchange(examined, true)) return;
+  if (is_filtered()) os::forbidden_calls |= probe();
 }
 
 bool can_collect_without(const os::CallSet& calls) {

@@ -14,13 +14,16 @@ namespace gleaner::scanner {
 os::CallSet calls_punished_by(Address program);
 bool punishes_mapping_code(Address program);
 
-// Leaves word for any program that this one starts, where it could not find out safely.
+// Before such a filter is installed. If it makes the trial of unknown filters fatal, any trial is
+// made now, and word is left for the programs that this one starts.
 void warn_successors(const os::CallSet& punished);
 
-// At start-up: looks for a filter that the process has inherited.
+// At start-up: looks for that word.
 void notice_inherited_filter();
 
-// Before the collector starts: finds out what an inherited filter punishes.
+// Before the collector starts: finds out what a filter that we have not read punishes, by trying
+// each call in a child. That is fatal if the filter kills for making the child. Nothing that a
+// process may safely ask tells such a filter from a container's.
 void examine_inherited_filter();
 
 bool can_collect_without(const os::CallSet& calls);

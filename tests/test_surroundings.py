@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from harness import (LIBRARY, MIB, MODES, PRELOAD, SCENARIOS, read_trace, run, run_scenario,
-                     settings)
+from harness import (LIBRARY, MIB, MODES, PRELOAD, ROOT, SCENARIOS, read_trace, run,
+                     run_scenario, settings)
 
 each_mode = pytest.mark.parametrize("mode", MODES)
 GDB = ["gdb", "-nx", "-batch", "-iex", "set debuginfod enabled off"]
@@ -18,6 +18,15 @@ def preloaded(name, **options):
     """A command line that preloads gleaner into the scenario and not into the tool before it."""
     words = [f"{key}={value}" for key, value in settings(LIBRARY, **options).items()]
     return ["/usr/bin/env", *words, SCENARIOS, name]
+
+
+def test_sandbox_is_asked_about_every_call_that_gleaner_makes():
+    sources = "".join(path.read_text() for folder in ("lib", "scanner", "interpose")
+                      for path in (ROOT / folder).rglob("*") if path.suffix in (".h", ".cpp"))
+    made = set(re.findall(r"(?:os::|[^\w:])call\(\s*SYS_(\w+)", sources))
+    listed = set(re.findall(r"(?:kOptional|kEssential), SYS_(\w+)",
+                            (ROOT / "scanner/sandbox.cpp").read_text()))
+    assert "getdents64" in made and made - listed <= {"munmap", "futex"}
 
 
 def test_executable_with_its_own_malloc_is_told_that_gleaner_is_inactive():

@@ -72,6 +72,18 @@ void allow_only_the_plainest_calls(Scope scope) {
                SECCOMP_RET_ALLOW, SECCOMP_RET_KILL_PROCESS, scope);
 }
 
+// As QEMU's spawn=deny and Chromium do.
+void allow_threads_but_no_children() {
+  Filter{{BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
+          BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_clone, 0, 3),
+          BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, args)),
+          BPF_JUMP(BPF_JMP | BPF_JSET | BPF_K, CLONE_THREAD, 1, 0),
+          BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL_PROCESS),
+          BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)},
+         6}
+      .install(Scope::kThisThread);
+}
+
 void set_limit(int resource, rlim_t bytes) {
   const rlimit limit{bytes, bytes};
   CHECK(setrlimit(resource, &limit) == 0);
@@ -170,14 +182,37 @@ SCENARIO(killing_filter_set_on_all_threads) {
 
 // As systemd's SystemCallFilter=@system-service does with the calls of debuggers.
 WORKLOAD(killing_filter_inherited) {
-  if (getenv("SCENARIO_FILTERED") != nullptr) {
-    return expect_correct_allocator();
-  }
+  if (getenv("SCENARIO_FILTERED") != nullptr) return expect_resident_memory_to_level_off();
   CHECK(setenv("SCENARIO_FILTERED", "1", 1) == 0);
-  filter_calls({SYS_userfaultfd, SYS_ptrace, SYS_process_vm_readv, SYS_process_vm_writev,
-                SYS_pidfd_getfd, SYS_perf_event_open, SYS_mincore},
-               SECCOMP_RET_KILL_PROCESS, SECCOMP_RET_ALLOW);
+  filter_unseen({SYS_userfaultfd, SYS_ptrace, SYS_process_vm_readv, SYS_process_vm_writev,
+                 SYS_pidfd_getfd, SYS_perf_event_open, SYS_mincore},
+                SECCOMP_RET_KILL_PROCESS);
   exec_scenario("killing_filter_inherited");
+}
+
+WORKLOAD(trapping_filter_inherited) {
+  if (getenv("SCENARIO_FILTERED") != nullptr) return expect_correct_allocator();
+  CHECK(setenv("SCENARIO_FILTERED", "1", 1) == 0);
+  filter_unseen({SYS_clone, SYS_clone3}, SECCOMP_RET_TRAP);
+  exec_scenario("trapping_filter_inherited");
+}
+
+SCENARIO(killing_filter_set_by_an_inline_call) {
+  filter_unseen({SYS_userfaultfd}, SECCOMP_RET_KILL_PROCESS);
+  leak_and_collect();
+}
+
+SCENARIO(filter_against_children_inside_a_container) {
+  filter_unseen({SYS_userfaultfd}, SECCOMP_RET_KILL_PROCESS);
+  allow_threads_but_no_children();
+  leak_and_collect();
+}
+
+WORKLOAD(filter_against_children_inherited) {
+  if (getenv("SCENARIO_FILTERED") != nullptr) return expect_correct_allocator();
+  CHECK(setenv("SCENARIO_FILTERED", "1", 1) == 0);
+  allow_threads_but_no_children();
+  exec_scenario("filter_against_children_inherited");
 }
 
 // Beside the loader's calls there are only those that this program makes itself on glibc.

@@ -11,6 +11,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <array>
 #include <atomic>
 #include <cerrno>
 #include <csignal>
@@ -58,6 +59,19 @@ std::size_t resident_bytes();
 const char* beside_program(const char* file);  // Valid until the next call.
 [[noreturn]] void exec_scenario(const char* name);
 [[noreturn]] void pass();  // Ends the process, for a scenario that cannot return to main.
+
+inline long libc_call(long number, std::array<long, 6> with) {
+  return syscall(number, with[0], with[1], with[2], with[3], with[4], with[5]);
+}
+
+// As current liburing makes them, where no preloaded library can see it.
+inline long inline_call(long number, std::array<long, 6> with) {
+  asm volatile("mov %4, %%r10; mov %5, %%r8; mov %6, %%r9; syscall"
+               : "+a"(number)
+               : "D"(with[0]), "S"(with[1]), "d"(with[2]), "m"(with[3]), "m"(with[4]), "m"(with[5])
+               : "rcx", "r8", "r9", "r10", "r11", "memory");
+  return number;
+}
 
 // Time. No wait is for a fixed time unless the time is what is being tested.
 
