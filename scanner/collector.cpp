@@ -133,6 +133,7 @@ void configure(const Config& config) {
   own_process = os::process_id();
   open_ledger();
   live::beacon.mode = config.mode;
+  if (!has_work()) live::copy_text("GLEANER_MODE is off", live::beacon.obstacle);
   live::beacon.heap_bytes = heap::address_of_usage();
   live::beacon.collector_level = &heap::policy.attention;
   live::beacon.invalid_frees = &heap::counters.invalid_frees;

@@ -4,6 +4,7 @@
 
 #include <cstring>
 
+#include "scanner/leaks/report.h"
 #include "scanner/ledger.h"
 #include "scanner/live/beacon.h"
 #include "scanner/schedule.h"
@@ -76,7 +77,23 @@ void turn_away(os::File connection, Status status) {
 
 void send_wanted_report() {
   const os::File connection(waiting_for_report.exchange(kNobody));
-  if (connection.is_open()) turn_away(connection, Status::kNotUnderstood);
+  if (!connection.is_open()) return;
+  leaks::start_sampling();
+  // A file in memory takes all of it at once, however slow the client is.
+  os::File file(os::call(SYS_memfd_create, "gleaner-report", MFD_CLOEXEC));
+  long error = file.is_open() ? 0 : file.number();
+  leaks::stream_report([&](std::string_view piece) {
+    if (error == 0) error = file.write_all(piece);
+  });
+  Reply reply;
+  if (error != 0) {
+    file.close();
+    reply.status = Status::kFailed;
+    copy_text((Text() << "it cannot write the report: " << os::describe_error(error).view()).view(),
+              reply.trouble);
+  }
+  send_and_close(connection, reply, sizeof reply, file);
+  file.close();
 }
 
 void forget_requests() { waiting_for_report = kNobody; }

@@ -65,6 +65,13 @@ Descriptor foreign_namespace(const Task& server, const std::string& kind) {
   return differ ? std::move(theirs) : Descriptor();
 }
 
+// For a process whose namespaces this user may not see: its socket exists, but not in ours.
+bool is_elsewhere(const std::string& name, const Process& process, const Task& server) {
+  const Descriptor ours(open("/proc/self/net/unix", O_RDONLY | O_CLOEXEC));
+  return ours.read_to_end().value_or("").find(name) == std::string::npos &&
+         std::ranges::count(socket_names(process, server), name) > 0;
+}
+
 struct Namespaces {
   Descriptor user;
   Descriptor network;
@@ -102,15 +109,18 @@ bool connect_from_inside(const Namespaces& inside, const Descriptor& socket,
 Descriptor connect_to(const Process& process, const Task& server) {
   const Namespaces inside{foreign_namespace(server, "user"), foreign_namespace(server, "net"),
                           static_cast<uid_t>(Fields(server.read("uid_map").value_or("")).number())};
-  for (const std::string& name : socket_names(process, server)) {
+  const std::vector<std::string> names = socket_names(process, server);
+  for (const std::string& name : names) {
     Descriptor socket = new_socket();
-    if (inside.user || inside.network) {
-      if (!connect_from_inside(inside, socket, name)) throw process.out_of_reach();
-    } else if (!connect_by_name(socket, name) && errno == ECONNREFUSED && !server.open("ns/net") &&
-               errno == EACCES) {
+    if (!inside.user && !inside.network) {
+      connect_by_name(socket, name);
+    } else if (!connect_from_inside(inside, socket, name)) {
       throw process.out_of_reach();
     }
     if (leads_to(socket, process, server)) return socket;
+  }
+  if (!names.empty() && !inside.network && is_elsewhere(names.front(), process, server)) {
+    throw process.out_of_reach();
   }
   return Descriptor();
 }

@@ -167,6 +167,7 @@ LiveState collect_now(const Process& process) {
 
 std::string fetch_live_report(int process_id) {
   const Process process(process_id);
+  collect_now(process);
   const Descriptor file = ask_collector(process, Command::kReport).attached;
   lseek(file.number(), 0, SEEK_SET);
   std::optional<std::string> report = file.read_to_end();

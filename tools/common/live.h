@@ -33,7 +33,8 @@ LiveState read_live_state(const Process& process);
 // Has the process run a whole cycle, and returns its state afterwards.
 LiveState collect_now(const Process& process);
 
-// The leak report, as GLEANER_REPORT would hold it. It waits for a cycle in progress to end.
+// The leak report, as GLEANER_REPORT would hold it. It has a cycle run first, and makes the
+// process start sampling if it has not.
 std::string fetch_live_report(int process_id);
 
 }  // namespace gleaner::tools

@@ -57,8 +57,6 @@ void read_beacon(const live::Beacon& beacon, const Descriptor& memory, LiveState
   learn(&gleaner_stats::invalid_frees, beacon.invalid_frees);
   if (beacon.serves_malloc == 0) {
     state.remark = "gleaner is inactive: the program uses another malloc, or is still loading";
-  } else if (beacon.mode == Mode::kOff) {
-    state.remark = "it has no collector, because GLEANER_MODE is off";
   } else if (const std::string_view why = live::text_of(beacon.obstacle); !why.empty()) {
     state.remark = fmt::format("it has no collector, because {}", why);
   } else if (state.remark.empty()) {
