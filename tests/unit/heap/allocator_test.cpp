@@ -8,6 +8,7 @@
 #include <thread>
 #include <utility>
 
+#include "lib/sampling/sampler.h"
 #include "tests/unit/heap/test_heap.h"
 
 namespace gleaner::heap {
@@ -16,11 +17,17 @@ namespace {
 constinit thread_local std::size_t reported_growth = 0;
 constinit thread_local Range last_made_new;
 
+// A bin may still have a sample planned after a test has switched sampling off again.
+void sample_if_on(Address block, std::size_t bytes) {
+  if (policy.chance_per_byte.get() != 0) sampling::take_sample(block, bytes);
+}
+
 }  // namespace
 
 // For the whole test program.
 constinit const Hooks hooks{.grew = [](std::size_t bytes) { reported_growth += bytes; },
-                            .made_new = [](Range block) { last_made_new = block; }};
+                            .made_new = [](Range block) { last_made_new = block; },
+                            .sampled = sample_if_on};
 
 namespace {
 
