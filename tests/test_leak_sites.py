@@ -4,8 +4,8 @@ import os
 import shutil
 import signal
 import stat
-import subprocess
 import time
+from pathlib import Path
 
 import pytest
 
@@ -13,6 +13,7 @@ from harness import BUILD, LIBRARY, MIB, run, settings
 from leak_report import Report
 
 PROGRAM = BUILD / "tests/leak_sites/leak-sites"
+UNWINDER = "libunwind-x86_64.so.8"
 each_mode = pytest.mark.parametrize("mode", ["park", "reclaim", "report"])
 
 
@@ -234,18 +235,16 @@ def test_sampling_can_be_off(report_of):
 
 
 def test_without_libunwind_says_so_once_and_names_the_caller(tmp_path):
-    folders = {path.rsplit("/", 1)[0] for path in subprocess.getoutput(
-        "ls /usr/lib/*/libunwind-x86_64.so.8 /usr/lib*/libunwind-x86_64.so.8 2>&-").split()}
-    hide = "".join(f"mount --bind /dev/null {folder}/libunwind-x86_64.so.8 && " for folder in folders)
-    if run(["unshare", "-rm", "sh", "-c", f"{hide}true"], check=False).status != 0:
+    copies = {path.resolve() for folder in ("/usr/lib", "/usr/lib64", "/usr/local/lib")
+              for pattern in (UNWINDER, f"*/{UNWINDER}") for path in Path(folder).glob(pattern)}
+    hide = "".join(f"mount --bind /dev/null {path} && " for path in copies)
+    without = ["unshare", "-rm", "sh", "-c", f'{hide}exec env "$@"', "sh"]
+    if run([*without, "true"], check=False).status != 0:
         pytest.skip("needs a mount namespace")
     environment = settings(LIBRARY, report="report.json", sample="all")
     words = [f"{name}={value}" for name, value in environment.items()]
-    result = run(["unshare", "-rm", "sh", "-c", f'{hide}exec env "$@"', "sh", *words, PROGRAM,
-                  "no_leak"], cwd=tmp_path)
+    result = run([*without, *words, PROGRAM, "small_leak"], cwd=tmp_path)
     assert result.stderr.count("\n") == 1 and "libunwind cannot be loaded" in result.stderr
-    run(["unshare", "-rm", "sh", "-c", f'{hide}exec env "$@"', "sh", *words, PROGRAM,
-         "small_leak"], cwd=tmp_path)
     report = Report(tmp_path / "report.json")
     assert "libunwind" in report["stack_problem"]
     assert report.sites[0].functions == ["xmalloc"]
@@ -290,6 +289,7 @@ def test_seccomp_filter_is_obeyed(start):
     assert start("sandboxed", sample="512K").stderr.count("\n") <= 1
 
 
-def test_exit_from_a_handler_inside_malloc(start):
-    for _ in range(20):
+def test_exit_from_a_handler_inside_malloc(start, tmp_path):
+    for _ in range(30):
         start("exits_from_handler", sample="1G")
+        assert Report(tmp_path / "report.json")["pid"] > 0

@@ -2,12 +2,11 @@
 
 #include <sys/auxv.h>
 
-#include <tuple>
 #include <utility>
 
-#include "lib/base/fields.h"
 #include "lib/heap/fork.h"
 #include "lib/os/log.h"
+#include "lib/os/resident.h"
 #include "lib/sampling/misuse.h"
 #include "scanner/class_tuning.h"
 #include "scanner/collector.h"
@@ -38,6 +37,7 @@ struct Life {
 constinit const Config* settings = nullptr;
 constinit Life life;
 constinit std::atomic<bool> exiting{false};
+constinit bool writes_file = false;
 constinit bool was_asked = false;
 constinit std::string_view stack_problem;
 constinit Sites sites;
@@ -51,15 +51,6 @@ void begin_sampling() {
   if (is_sampling() || !settings->sample || settings->mode == Mode::kOff) return;
   life.sampling_began = os::now();
   stack_problem = sampling::start_sampling(*settings->sample);
-}
-
-std::uint64_t resident_bytes(os::File proc) {
-  std::uint64_t pages = 0;
-  const os::OpenFile statm(proc.is_open() ? "thread-self/statm" : "/proc/thread-self/statm",
-                           O_RDONLY, proc.is_open() ? proc : os::File(AT_FDCWD));
-  std::ignore =
-      statm.for_each_line([&](std::string_view line) { pages = Fields(line).skip(1).number(); });
-  return pages * kPageSize;
 }
 
 Report make_report(bool is_final) {
@@ -166,7 +157,7 @@ void after_cycle(const scanner::CycleRequest& request, const scanner::CycleOutco
     totals.lost += record.leaked;
     totals.parked += record.parked;
     if (request.mode == Mode::kReclaim) totals.reclaimed += outcome.removed - outcome.released;
-    totals.resident = resident_bytes(world::process_files.proc);
+    totals.resident = os::resident_bytes(world::process_files.proc);
     history.add({os::now() - life.started, totals.live, totals.lost, totals.parked, totals.resident,
                  record.longest_stop});
     if (is_sampling()) {
@@ -200,6 +191,7 @@ void configure(const Config& config) {
 
 void begin_reporting() {
   if (!is_report_wanted()) return;
+  writes_file = true;
   // Libraries that came first may have grown the heap enough to start the collector.
   {
     const scanner::WithoutCollector absent;
@@ -211,15 +203,16 @@ void begin_reporting() {
 
 void finish_reporting() {
   // exit may have been called by a signal handler, from inside malloc.
-  if (!is_report_wanted() || life.process != os::process_id() || heap::holds_a_lock() ||
+  if (!writes_file || life.process != os::process_id() || heap::holds_a_lock() ||
       exiting.exchange(true)) {
     return;
   }
   const bool has_samples = life.totals.cycles > 0 || sampling::waiting_samples() > 0;
-  if (has_samples || !file.is_sideline()) scanner::collect();
+  if (file.is_sideline() && !has_samples && !has_misuse()) return;
+  scanner::collect();
   if (life.final_is_written) return;
   const scanner::WithoutCollector absent;
-  life.totals.resident = resident_bytes({});
+  life.totals.resident = os::resident_bytes(os::OpenFile("/proc"));
   if (!life.final_is_written) write_file(true);
 }
 

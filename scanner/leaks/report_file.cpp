@@ -92,6 +92,7 @@ void ReportFile::keep_open() {
 
 long ReportFile::replace_in(os::File folder, const Text& name, Content content, bool keeps) {
   if (!folder.is_open()) return folder.number();
+  if (os::forbidden_calls.has(SYS_renameat)) return -EPERM;
   // Renaming would destroy a device or a link, not write through it.
   struct stat status {};
   if (name.empty() ||

@@ -3,12 +3,14 @@
 #include <unistd.h>
 
 #include <array>
+#include <chrono>
 #include <csignal>
 #include <cstdint>
 #include <cstdlib>
 #include <cstring>
 #include <deque>
 #include <random>
+#include <string>
 #include <thread>
 #include <vector>
 
@@ -188,6 +190,17 @@ CASE(small_leak_in_growing_heap) {
     usleep(1000);
   }
   _exit(0);
+}
+
+// Nobody asks for a report until the leak is over.
+CASE(asked_afterwards) {
+  for (int round = 0; round < 5; ++round) {
+    for (int turn = 0; turn < 8000; ++turn) lose(1000);
+    collect();
+  }
+  const std::string command = std::string(beside_program("../../gleaner")) +
+                              " report --format folded " + std::to_string(getpid());
+  REQUIRE(unsetenv("LD_PRELOAD") == 0 && system(command.c_str()) == 0);  // NOLINT(cert-env33-c)
 }
 
 // NOLINTEND(clang-analyzer-unix.Malloc,clang-analyzer-cplusplus.NewDeleteLeaks)

@@ -1,2 +1,5 @@
 unit_sources += files(
+  'report_test.cpp',
+  'sampler_test.cpp',
+  'stacks_test.cpp',
 )

@@ -1,0 +1,107 @@
+// Growth, history and JSON, on made-up numbers.
+#include <cmath>
+#include <functional>
+#include <random>
+
+#include "scanner/leaks/growth.h"
+#include "scanner/leaks/history.h"
+#include "scanner/leaks/json_writer.h"
+#include "tests/unit/support.h"
+
+namespace gleaner::leaks {
+namespace {
+
+constexpr double kGrain = 512 * kKiB;
+
+struct Course {
+  std::function<double(double seconds)> mebibytes;
+  double seconds = 3600;
+  double between_cycles = 10;
+  bool heap_follows = true;
+};
+
+// Every estimate is drawn afresh, which is the worst that chance can do.
+std::optional<Growth> growth_after(const Course& course, std::mt19937& random) {
+  Checkpoints checkpoints;
+  Series series{};
+  for (int cycle = 1; cycle * course.between_cycles <= course.seconds; ++cycle) {
+    const double time = cycle * course.between_cycles;
+    const double bytes = course.mebibytes(time) * kMiB;
+    const std::size_t slot =
+        checkpoints.add(static_cast<Nanos>(time * kSecond), course.heap_follows ? bytes : kGiB);
+    series[slot] = static_cast<float>(std::poisson_distribution(bytes / kGrain)(random) * kGrain);
+  }
+  return find_growth(checkpoints, series, kGrain);
+}
+
+int times_growing_in_100(const Course& course) {
+  std::mt19937 random(1);  // NOLINT(cert-msc32-c,cert-msc51-cpp): the test must repeat.
+  int times = 0;
+  for (int run = 0; run < 100; ++run) times += growth_after(course, random) ? 1 : 0;
+  return times;
+}
+
+TEST_CASE("steady growth is found, early or late in life") {
+  CHECK(times_growing_in_100({[](double time) { return 10 + time / 4; }}) >= 97);
+  CHECK(times_growing_in_100({[](double time) { return 200 * time; }, 1, 0.125}) >= 97);
+  constexpr double kMonth = 30 * 86400;
+  const auto late = [](double time) { return 50 + std::max(time - kMonth, 0.0) / 10; };
+  CHECK(times_growing_in_100({late, kMonth + 7200, 600}) >= 97);
+}
+
+TEST_CASE("a working set is not growth, however it came about") {
+  const auto warm_up = [](double time) { return std::min(time, 500.0); };
+  CHECK(times_growing_in_100({[](double) { return 100; }}) == 0);
+  CHECK(times_growing_in_100({warm_up}) == 0);
+  CHECK(times_growing_in_100({[](double time) { return 500 * (1 - std::exp(-time / 300)); }}) == 0);
+  CHECK(times_growing_in_100({[](double time) { return time < 3000 ? 100 : 400; }}) == 0);
+  CHECK(times_growing_in_100({[](double time) { return 1 + std::fmod(time, 1000); }}) == 0);
+  CHECK(times_growing_in_100({.mebibytes = warm_up, .seconds = 500, .heap_follows = false}) == 0);
+}
+
+TEST_CASE("history stays bounded and even, and keeps the latest moment and the longest stop") {
+  History history;
+  constexpr Nanos kCycles = 100'000;
+  for (Nanos cycle = 1; cycle <= kCycles; ++cycle) {
+    history.add({.uptime = cycle * kSecond,
+                 .live = 0,
+                 .lost = static_cast<std::uint64_t>(cycle),
+                 .parked = 0,
+                 .resident = 0,
+                 .longest_stop = cycle == 777 ? 9 : 1});
+  }
+  const std::span<const Moment> all = history.all();
+  CHECK((all.size() >= History::kMost / 2 && all.size() <= History::kMost));
+  CHECK(all.back().lost == kCycles);
+  CHECK(std::ranges::count(all, 9, &Moment::longest_stop) == 1);
+  for (std::size_t index = 1; index < all.size(); ++index) {
+    CHECK(all[index].uptime - all[index - 1].uptime < kCycles * kSecond / 200);
+  }
+}
+
+std::string json_of(FunctionRef<void(JsonWriter&)> write) {
+  std::string text;
+  const auto append = [&](std::string_view piece) { text += piece; };
+  {
+    JsonWriter json(append);
+    write(json);
+  }
+  return text;
+}
+
+TEST_CASE("JSON strings are valid whatever bytes they are given") {
+  const auto quoted = [](std::string_view text) {
+    return json_of([&](JsonWriter& json) { json.string(text); });
+  };
+  CHECK(quoted("a\"\\\n\x7f") == R"("a\"\\\u000a\u007f")");
+  CHECK(quoted("\xc3\xa9\xe2\x82\xac\xf0\x9f\x98\x80") ==
+        "\"\xc3\xa9\xe2\x82\xac\xf0\x9f\x98\x80\"");
+  for (const std::string_view bad : {"\x80", "\xc0\x80", "\xe0\x80\x80", "\xed\xa0\x80", "\xe2\x82",
+                                     "\xf4\x90\x80\x80", "\xf8\x88\x80\x80"}) {
+    CHECK(quoted(bad).size() == 2 + bad.size() * std::strlen("\\ufffd"));
+  }
+  CHECK(quoted(std::string(10'000, 'x')).size() == 10'002);
+}
+
+}  // namespace
+}  // namespace gleaner::leaks
