@@ -5,10 +5,12 @@
 
 #include <algorithm>
 #include <cctype>
+#include <map>
 #include <string_view>
 
 #include "tools/common/error.h"
 #include "tools/common/format.h"
+#include "tools/common/input.h"
 
 namespace gleaner::tools::report {
 namespace {
@@ -179,7 +181,26 @@ std::string what_it_is_instead(std::string_view text) {
   return "is not a gleaner report: a report is the file that GLEANER_REPORT names";
 }
 
+// Logs cut long lines anywhere, and mix those of several programs. JSON needs no line ends, so
+// each writer's lines are run together.
+std::string read_by_writer(const std::string& path) {
+  std::map<std::string, std::string, std::less<>> by_writer;
+  std::string* current = &by_writer[""];
+  Input input(path);
+  while (const std::optional<LogLine> line = input.next_line()) {
+    if (!line->source.empty()) current = &by_writer[std::string(line->source)];
+    current->append(line->text);
+  }
+  std::string text;
+  for (const auto& [writer, lines] : by_writer) text += lines;
+  return text;
+}
+
 }  // namespace
+
+std::vector<Report> read_reports(const std::string& path) {
+  return parse_reports(read_by_writer(path), input_name(path));
+}
 
 std::vector<Report> parse_reports(const std::string& text, const std::string& name) {
   std::vector<Report> reports;

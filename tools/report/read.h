@@ -15,4 +15,7 @@ inline constexpr std::string_view kReportMarker = "\"gleaner-report\"";
 // cause and the text's `name`, unless there is at least one and all are whole.
 std::vector<Report> parse_reports(const std::string& text, const std::string& name);
 
+// The same for a file, or standard input for `-`.
+std::vector<Report> read_reports(const std::string& path);
+
 }  // namespace gleaner::tools::report

@@ -10,7 +10,6 @@
 #include "lib/config/parse.h"
 #include "tools/common/error.h"
 #include "tools/common/format.h"
-#include "tools/common/input.h"
 #include "tools/common/progress.h"
 #include "tools/report/formats/formats.h"
 #include "tools/report/merge.h"
@@ -42,7 +41,7 @@ Format format_for(const std::string& output) {
 }
 
 std::vector<Report> load(const std::string& input) {
-  return parse_reports(read_text(input), input_name(input));
+  return read_reports(input);
 }
 
 Report load_all(const std::vector<std::string>& inputs) {

@@ -201,8 +201,12 @@ std::vector<SourcePlace> SourceMap::look_up(std::uint64_t address) {
       places.push_back({name_of((*function)->die), "", 0});
     }
   }
+  Dwarf_Line* line = dwarf_getsrc_die(&unit.die, address);
+  Dwarf_Addr line_start = 0;
   int number = 0;
-  if (Dwarf_Line* line = dwarf_getsrc_die(&unit.die, address); dwarf_lineno(line, &number) == 0) {
+  // For code that has no lines, libdw may give the last one of the function before it.
+  if (dwarf_lineaddr(line, &line_start) == 0 && dwarf_lineno(line, &number) == 0 &&
+      (symbol == nullptr || symbols_.find(line_start) == symbol)) {
     places.back().file = source_path(unit, dwarf_linesrc(line, nullptr, nullptr));
     places.back().line = number;
   }
