@@ -23,11 +23,13 @@ void keep_latest_of_each_process(std::vector<Report>& reports) {
     if (identity(a) != identity(b)) return identity(a) < identity(b);
     return a.processes[0].uptime_ns > b.processes[0].uptime_ns;
   });
-  const auto older = std::ranges::unique(reports, {}, identity);
-  if (older.empty()) return;
+  const auto older =
+      std::unique(reports.begin(), reports.end(),
+                  [&](const Report& a, const Report& b) { return identity(a) == identity(b); });
+  if (older == reports.end()) return;
   print_note(fmt::format("ignoring {} of a process that has a later one",
-                         format_count(older.size(), "report")));
-  reports.erase(older.begin(), older.end());
+                         format_count(reports.end() - older, "report")));
+  reports.erase(older, reports.end());
 }
 
 std::int32_t add_module(Report& report, const Module& module) {

@@ -4,13 +4,13 @@
 #include <simdjson.h>
 
 #include <algorithm>
-#include <cctype>
 #include <map>
 #include <string_view>
 
 #include "tools/common/error.h"
 #include "tools/common/format.h"
 #include "tools/common/input.h"
+#include "tools/report/hex.h"
 
 namespace gleaner::tools::report {
 namespace {
@@ -33,46 +33,62 @@ T field(dom::element object, std::string_view key) {
   throw Damage{fmt::format("\"{}\" {}", key, missing ? "is missing" : "has an impossible value")};
 }
 
-constexpr auto kCount = field<std::uint64_t>;
+std::uint64_t count(dom::element object, std::string_view key) {
+  return field<std::uint64_t>(object, key);
+}
 
 std::string text_field(dom::element object, std::string_view key) {
   return terminal_safe(field<std::string_view>(object, key));
 }
 
+bool has(dom::element object, std::string_view key) {
+  return object[key].error() == simdjson::SUCCESS;
+}
+
+std::string hex_field(dom::element object, std::string_view key) {
+  std::optional<std::string> bytes = from_hex(field<std::string_view>(object, key));
+  if (!bytes) throw Damage{fmt::format("\"{}\" is not hexadecimal", key)};
+  return std::move(*bytes);
+}
+
+// A path that is not UTF-8 has its exact bytes in a second field.
+std::string path_field(dom::element object, const std::string& key) {
+  const std::string exact = key + "_hex";
+  if (has(object, exact)) return hex_field(object, exact);
+  return std::string(field<std::string_view>(object, key));
+}
+
 Process read_process(dom::element root) {
   const auto totals = field<dom::element>(root, "totals");
   Process process{
-      .pid = kCount(root, "pid"),
-      .executable = text_field(root, "executable"),
-      .started_unix_ms = kCount(root, "started_unix_ms"),
-      .uptime_ns = kCount(root, "uptime_ns"),
+      .pid = count(root, "pid"),
+      .executable = terminal_safe(path_field(root, "executable")),
+      .started_unix_ms = count(root, "started_unix_ms"),
+      .uptime_ns = count(root, "uptime_ns"),
       .exited = field<bool>(root, "final"),
       .mode = text_field(root, "mode"),
-      .sample_interval = kCount(root, "sample_interval"),
-      .sampling_since_ns = kCount(root, "sampling_since_ns"),
-      .totals = {kCount(totals, "cycles"), kCount(totals, "heap_bytes"),
-                 kCount(totals, "live_bytes"), kCount(totals, "lost_bytes"),
-                 kCount(totals, "parked_bytes"), kCount(totals, "reclaimed_bytes"),
-                 kCount(totals, "resident_bytes")},
+      .sample_interval = count(root, "sample_interval"),
+      .sampling_since_ns = count(root, "sampling_since_ns"),
+      .stack_problem = has(root, "stack_problem") ? text_field(root, "stack_problem") : "",
+      .totals = {count(totals, "cycles"), count(totals, "heap_bytes"), count(totals, "live_bytes"),
+                 count(totals, "lost_bytes"), count(totals, "parked_bytes"),
+                 count(totals, "reclaimed_bytes"), count(totals, "resident_bytes")},
       .history = {},
   };
   for (const dom::element point : field<dom::array>(root, "history")) {
-    process.history.push_back({kCount(point, "uptime_ns"), kCount(point, "live_bytes"),
-                               kCount(point, "lost_bytes"), kCount(point, "parked_bytes"),
-                               kCount(point, "resident_bytes"), kCount(point, "longest_stop_ns")});
+    process.history.push_back({count(point, "uptime_ns"), count(point, "live_bytes"),
+                               count(point, "lost_bytes"), count(point, "parked_bytes"),
+                               count(point, "resident_bytes"), count(point, "longest_stop_ns")});
   }
   return process;
 }
 
 Module read_module(dom::element json, const Process& process) {
   Module module;
-  module.file = field<std::string_view>(json, "path");
+  module.file = path_field(json, "path");
   module.path = terminal_safe(module.file);
   module.started_unix_ms = process.started_unix_ms;
-  for (const unsigned char digit : field<std::string_view>(json, "build_id")) {
-    if (std::isxdigit(digit) == 0) throw Damage{"a build id is not hexadecimal"};
-    module.build_id += static_cast<char>(std::tolower(digit));
-  }
+  module.build_id = to_hex(hex_field(json, "build_id"));
   return module;
 }
 
@@ -98,22 +114,22 @@ Site read_site(dom::element json, std::int64_t module_count) {
   const auto reachable = field<dom::element>(json, "reachable");
   Site site{
       .stack = read_stack(json, module_count),
-      .samples = kCount(json, "samples"),
-      .lost = {kCount(lost, "bytes"), kCount(lost, "blocks"), kCount(lost, "direct_bytes"),
-               kCount(lost, "direct_blocks"), kCount(lost, "indirect_bytes"),
-               kCount(lost, "indirect_blocks"), kCount(lost, "doubtful_bytes"),
+      .samples = count(json, "samples"),
+      .lost = {count(lost, "bytes"), count(lost, "blocks"), count(lost, "direct_bytes"),
+               count(lost, "direct_blocks"), count(lost, "indirect_bytes"),
+               count(lost, "indirect_blocks"), count(lost, "doubtful_bytes"),
                field<double>(lost, "bytes_per_hour")},
-      .reachable = {kCount(reachable, "bytes"), kCount(reachable, "blocks")},
+      .reachable = {count(reachable, "bytes"), count(reachable, "blocks")},
   };
   if (field<bool>(reachable, "growing")) {
-    site.reachable.grown_bytes = kCount(reachable, "grown_bytes");
+    site.reachable.grown_bytes = count(reachable, "grown_bytes");
     site.reachable.bytes_per_hour = field<double>(reachable, "bytes_per_hour");
   }
   return site;
 }
 
 Report read_report(dom::element root, const std::string& name) {
-  if (const std::uint64_t version = kCount(root, "version"); version > kVersion) {
+  if (const std::uint64_t version = count(root, "version"); version > kVersion) {
     throw Error(
         fmt::format("{} is a version {} report, and this gleaner reads up to version {}: use the "
                     "command that came with the library",
@@ -130,7 +146,7 @@ Report read_report(dom::element root, const std::string& name) {
   }
   for (const dom::element misuse : field<dom::array>(root, "misuse")) {
     report.misuse.push_back({read_stack(misuse, module_count), text_field(misuse, "kind"),
-                             kCount(misuse, "count"), kCount(misuse, "size")});
+                             count(misuse, "count"), count(misuse, "size")});
   }
   return report;
 }

@@ -47,6 +47,10 @@ std::vector<std::string> caveats(const Report& report) {
           "GLEANER_SAMPLE=off.",
           process.pid));
     }
+    if (!process.stack_problem.empty()) {
+      result.push_back(
+          fmt::format("Process {} lacks call stacks: {}.", process.pid, process.stack_problem));
+    }
   }
   if (const std::uint64_t lost = lost_without_site(report); lost > 0) {
     result.push_back(fmt::format(

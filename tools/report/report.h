@@ -38,6 +38,7 @@ struct Process {
   std::string mode;
   std::uint64_t sample_interval = 0;  // 1 if every block was recorded, 0 if none.
   std::uint64_t sampling_since_ns = 0;
+  std::string stack_problem;  // Why its stacks are missing or short, if they are.
   Totals totals;
   std::vector<HistoryPoint> history;
 };

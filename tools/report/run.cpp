@@ -1,15 +1,18 @@
 #include "tools/report/run.h"
 
 #include <fmt/core.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <charconv>
 #include <functional>
 #include <iterator>
 
 #include "lib/config/parse.h"
 #include "tools/common/error.h"
 #include "tools/common/format.h"
+#include "tools/common/live.h"
 #include "tools/common/progress.h"
 #include "tools/report/formats/formats.h"
 #include "tools/report/merge.h"
@@ -40,8 +43,22 @@ Format format_for(const std::string& output) {
   return Format::kText;
 }
 
+std::optional<int> as_process_id(const std::string& input) {
+  int id = 0;
+  const char* end = input.data() + input.size();
+  const std::from_chars_result parsed = std::from_chars(input.data(), end, id);
+  if (parsed.ec != std::errc() || parsed.ptr != end || id <= 0) return std::nullopt;
+  struct stat status {};
+  if (::stat(input.c_str(), &status) == 0 && !S_ISDIR(status.st_mode)) return std::nullopt;
+  return id;
+}
+
 std::vector<Report> load(const std::string& input) {
-  return read_reports(input);
+  const std::optional<int> id = as_process_id(input);
+  if (!id) return read_reports(input);
+  std::vector<Report> reports = parse_reports(fetch_live_report(*id), "the answer of " + input);
+  for (Module& module : reports[0].modules) module.running_in = id;
+  return reports;
 }
 
 Report load_all(const std::vector<std::string>& inputs) {

@@ -5,6 +5,7 @@
 #include <functional>
 #include <iterator>
 
+#include "lib/base/units.h"
 #include "tools/common/format.h"
 #include "tools/report/formats/formats.h"
 
@@ -13,12 +14,13 @@ namespace {
 
 std::string sampling(const Process& process) {
   const std::string since =
-      process.sampling_since_ns == 0
+      process.sampling_since_ns < kSecond
           ? ""
-          : fmt::format(", from {} after the start", format_duration(process.sampling_since_ns));
+          : fmt::format(", since {} after the start", format_duration(process.sampling_since_ns));
   if (process.sample_interval == 0) return "";
-  if (process.sample_interval == 1) return fmt::format("Every block was recorded{}.\n", since);
-  return fmt::format("Sizes are estimated from one call stack per {} allocated{}.\n",
+  if (process.sample_interval == 1)
+    return fmt::format("Sites count the bytes asked for, in every block{}.\n", since);
+  return fmt::format("Sites count the bytes asked for, estimated from one call stack per {}{}.\n",
                      format_size(process.sample_interval), since);
 }
 
@@ -137,6 +139,10 @@ class TextWriter {
     }
     print("\nLOST: {} at {}. Nothing points to this memory.\n",
           format_size(bytes_of(report_, Measure::kLost)), format_count(sites.size(), "site"));
+    if (std::ranges::any_of(sites,
+                            [](const Site* site) { return site->lost.doubtful_bytes > 0; })) {
+      print("What is doubtful may still be in use, through pointers that the program hides.\n");
+    }
     write_sites(sites, Measure::kLost, &TextWriter::write_lost_figures);
   }
 

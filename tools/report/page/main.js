@@ -15,7 +15,7 @@ function drawHeading() {
     `mode ${[...new Set(processes.map(process => process.mode))].join(' and ')}`,
     plural(total('cycles'), 'cycle'),
   ].join(', ') + '. ' +
-    (interval > 1 ? `Sites are estimated from one call stack per ${bytes(interval)} allocated.` : '');
+    (interval > 1 ? `Sites count the bytes asked for, estimated from one call stack per ${bytes(interval)}.` : '');
 
   const stop = largest(processes, ({history}) => largest(history, point => point.longest_stop_ns));
   const figures = [

@@ -10,6 +10,8 @@
 #include <cerrno>
 #include <cstdlib>
 
+#include "tools/report/hex.h"
+
 namespace gleaner::tools::report {
 namespace {
 
@@ -22,20 +24,9 @@ constexpr Dwfl_Callbacks kNoSearching{
     .debuginfo_path = nullptr,
 };
 
-std::string to_hex(const void* bytes, ssize_t size) {
-  std::string hex;
-  for (ssize_t at = 0; at < size; ++at) {
-    hex += fmt::format("{:02x}", static_cast<const unsigned char*>(bytes)[at]);
-  }
-  return hex;
-}
-
-std::vector<unsigned char> from_hex(const std::string& hex) {
-  std::vector<unsigned char> bytes;
-  for (std::size_t at = 0; at < hex.size(); at += 2) {
-    bytes.push_back(std::stoi(hex.substr(at, 2), nullptr, 16));
-  }
-  return bytes;
+// libdw gives a size of 0 or -1 for none.
+std::string id_in_hex(const void* bytes, ssize_t size) {
+  return size > 0 ? to_hex({static_cast<const char*>(bytes), std::size_t(size)}) : "";
 }
 
 }  // namespace
@@ -66,8 +57,9 @@ std::shared_ptr<ElfFile> ElfFile::download(const std::string& build_id) {
 
   const std::unique_ptr<Dwfl, void (*)(Dwfl*)> session(dwfl_begin(&kNoSearching), dwfl_end);
   Dwfl_Module* module = dwfl_report_module(session.get(), "", 0, 1);
-  const std::vector<unsigned char> bytes = from_hex(build_id);
-  if (dwfl_module_report_build_id(module, bytes.data(), bytes.size(), 0) != 0) return nullptr;
+  const std::string id = from_hex(build_id).value_or("");
+  const auto* bytes = reinterpret_cast<const unsigned char*>(id.data());
+  if (dwfl_module_report_build_id(module, bytes, id.size(), 0) != 0) return nullptr;
   char* name = nullptr;
   const int descriptor =
       dwfl_standard_find_debuginfo(module, nullptr, "", 0, nullptr, nullptr, 0, &name);
@@ -81,7 +73,7 @@ std::shared_ptr<ElfFile> ElfFile::download(const std::string& build_id) {
 std::string ElfFile::build_id() const {
   const void* bytes = nullptr;
   const ssize_t size = dwelf_elf_gnu_build_id(elf_, &bytes);
-  return to_hex(bytes, size);
+  return id_in_hex(bytes, size);
 }
 
 std::uint32_t ElfFile::checksum() const {
@@ -124,7 +116,7 @@ std::optional<SharedDebugLink> ElfFile::shared_debug_link() {
   const void* bytes = nullptr;
   const ssize_t size = dwelf_dwarf_gnu_debugaltlink(dwarf(), &path, &bytes);
   if (size <= 0) return std::nullopt;
-  return SharedDebugLink{path, to_hex(bytes, size)};
+  return SharedDebugLink{path, id_in_hex(bytes, size)};
 }
 
 }  // namespace gleaner::tools::report
