@@ -12,7 +12,8 @@ function childrenOf(node, weight) {
     if (!frame) continue;
     const {label, module} = frame;
     if (!children.has(label)) {
-      children.set(label, {label, module, depth: node.depth + 1, parent: node, sites: [], bytes: 0});
+      children.set(label,
+        {label, module, depth: node.depth + 1, parent: node, sites: [], bytes: 0});
     }
     children.get(label).sites.push(site);
     children.get(label).bytes += weight(site);
@@ -22,7 +23,8 @@ function childrenOf(node, weight) {
 
 // One family of colours for each module, and one shade for each function.
 function hueOf(node) {
-  const hash = [...node.label].reduce((value, letter) => (value * 31 + letter.charCodeAt(0)) % 997, 0);
+  const hash = [...node.label]
+    .reduce((value, letter) => (value * 31 + letter.charCodeAt(0)) % 997, 0);
   return (12 + 67 * node.module + hash % 24) % 360;
 }
 

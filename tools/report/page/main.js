@@ -15,7 +15,8 @@ function drawHeading() {
     `mode ${[...new Set(processes.map(process => process.mode))].join(' and ')}`,
     plural(total('cycles'), 'cycle'),
   ].join(', ') + '. ' +
-    (interval > 1 ? `Sites count the bytes asked for, estimated from one call stack per ${bytes(interval)}.` : '');
+    'Sites count the bytes asked for' +
+    (interval > 1 ? `, estimated from one call stack per ${bytes(interval)}.` : '.');
 
   const stop = largest(processes, ({history}) => largest(history, point => point.longest_stop_ns));
   const figures = [
@@ -42,7 +43,8 @@ drawList('misuse', report.misuse, entries => table(['Kind', 'Times', 'Block', 'C
     sizeIfAny(entry.size), stackView(entry.frames, index === 0)])));
 drawList('suppressions', report.suppressions, rules => table(['Lost', 'Grown', 'Pattern'],
   rules.map(rule => [bytes(rule.lost_bytes), bytes(rule.grown_bytes), `leak:${rule.pattern}`])));
-drawList('notes', report.notes, notes => html('ul', {}, ...notes.map(note => html('li', {}, note))));
+drawList('notes', report.notes, notes =>
+  html('ul', {}, ...notes.map(note => html('li', {}, note))));
 
 byId('process').append(...report.processes.map(({executable, pid, totals}) =>
   html('option', {}, `${baseName(executable)}, pid ${pid}: ${bytes(totals.lost_bytes)} lost`)));

@@ -53,7 +53,8 @@ function drawMemory(history) {
       class: `series ${name}`,
       points: history.map(point => `${x(point.uptime_ns)},${y(value(point))}`).join(' '),
     }),
-    svg('circle', {class: name, r: 3, cx: x(history.at(-1).uptime_ns), cy: y(value(history.at(-1)))}),
+    svg('circle',
+      {class: name, r: 3, cx: x(history.at(-1).uptime_ns), cy: y(value(history.at(-1)))}),
   ]);
   const legend = MEMORY.map(one => html('button', {
     class: one.name, 'aria-pressed': one.shown, title: 'Show or hide',

@@ -36,8 +36,8 @@ function stackView(frames, open) {
 function drawSites(sites, measure, rows = PAGE_ROWS) {
   const container = byId('sites');
   const cells = (site, index) => [...measure.cells(site), stackView(site.frames, index === 0)];
-  container.replaceChildren(
-    sites.length ? table([...measure.headings, 'Allocated by'], sites.slice(0, rows).map(cells)) : '');
+  container.replaceChildren(sites.length
+    ? table([...measure.headings, 'Allocated by'], sites.slice(0, rows).map(cells)) : '');
   if (sites.length <= rows) return;
   container.append(html('button', {onclick: () => drawSites(sites, measure, rows * 4)},
     `Show more of the ${count(sites.length)} sites`));
