@@ -65,10 +65,7 @@ void add_report_command(CLI::App& app) {
        {"json", Format::kJson}},
       [&](Format format) { request.format = format; }, "The output's format");
   add_choice<Measure>(
-      command, "--measure",
-      {{"lost", Measure::kLost},
-       {"growing", Measure::kGrowing},
-       {"reachable", Measure::kReachable}},
+      command, "--measure", {{"lost", Measure::kLost}, {"growing", Measure::kGrowing}},
       [&](Measure measure) { request.measure = measure; },
       "What folded stacks count, and what pprof shows first (default: lost)");
   const CLI::Validator whole_number(

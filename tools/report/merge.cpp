@@ -129,7 +129,7 @@ void combine_stacks(Report& report, std::size_t depth) {
           [&](const Misuse& misuse) { return std::pair(misuse.kind, lines_of(misuse.stack)); });
 
   std::ranges::stable_sort(report.sites, std::greater(), [](const Site& site) {
-    return std::tuple(site.lost.bytes, site.reachable.grown_bytes, site.reachable.bytes);
+    return std::tuple(site.lost.bytes, site.reachable.grown_bytes);
   });
   std::ranges::stable_sort(report.misuse, std::greater(), &Misuse::count);
 }

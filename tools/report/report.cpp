@@ -1,14 +1,15 @@
 #include "tools/report/report.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
+
+#include <map>
 
 #include "tools/common/format.h"
 
 namespace gleaner::tools::report {
 
 std::uint64_t bytes_of(const Site& site, Measure measure) {
-  if (measure == Measure::kLost) return site.lost.bytes;
-  return measure == Measure::kGrowing ? site.reachable.grown_bytes : site.reachable.bytes;
+  return measure == Measure::kLost ? site.lost.bytes : site.reachable.grown_bytes;
 }
 
 std::uint64_t bytes_of(const Report& report, Measure measure) {
@@ -23,8 +24,6 @@ std::uint64_t total(const Report& report, std::uint64_t Totals::*field) {
   return sum;
 }
 
-bool is_finding(const Site& site) { return site.lost.bytes > 0 || site.reachable.grown_bytes > 0; }
-
 std::string describe(const Report& report, Address address) {
   if (address.module == kNoModule) return fmt::format("{:#x}", address.offset);
   const std::string& path = report.modules[address.module].path;
@@ -36,21 +35,21 @@ std::string label(const Report& report, const Frame& frame) {
 }
 
 std::vector<std::string> caveats(const Report& report) {
-  std::vector<std::string> result;
+  // A server's workers mostly have the same to say, and say it once.
+  std::map<std::string, std::vector<std::uint64_t>> processes_with;
   for (const Process& process : report.processes) {
+    const auto note = [&](const std::string& what) { processes_with[what].push_back(process.pid); };
     if (process.totals.cycles == 0) {
-      result.push_back(
-          fmt::format("No cycle had run in process {}, so its leaks are not known.", process.pid));
+      note("No cycle had run, so the leaks are not known");
     } else if (process.sample_interval == 0) {
-      result.push_back(fmt::format(
-          "Process {} recorded no call stacks. Start it with GLEANER_REPORT set, and without "
-          "GLEANER_SAMPLE=off.",
-          process.pid));
+      note("No call stacks were being recorded; GLEANER_SAMPLE=off prevents it");
     }
-    if (!process.stack_problem.empty()) {
-      result.push_back(
-          fmt::format("Process {} lacks call stacks: {}.", process.pid, process.stack_problem));
-    }
+    if (!process.stack_problem.empty()) note("Call stacks are not whole: " + process.stack_problem);
+  }
+  std::vector<std::string> result;
+  result.reserve(processes_with.size());
+  for (const auto& [what, ids] : processes_with) {
+    result.push_back(fmt::format("{} (pid {}).", what, fmt::join(ids, ", ")));
   }
   if (const std::uint64_t lost = lost_without_site(report); lost > 0) {
     result.push_back(fmt::format(

@@ -135,7 +135,7 @@ struct Report {
   }
 };
 
-enum class Measure { kLost, kGrowing, kReachable };
+enum class Measure { kLost, kGrowing };
 
 std::uint64_t bytes_of(const Site& site, Measure measure);
 std::uint64_t bytes_of(const Report& report, Measure measure);
@@ -145,8 +145,6 @@ std::uint64_t total(const Report& report, std::uint64_t Totals::*field);
 
 // The bytes that cycles found lost, if sampling missed them all; otherwise 0.
 std::uint64_t lost_without_site(const Report& report);
-
-bool is_finding(const Site& site);
 
 // `libc.so.6+0x271ca`.
 std::string describe(const Report& report, Address address);

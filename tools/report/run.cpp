@@ -6,7 +6,6 @@
 
 #include <algorithm>
 #include <charconv>
-#include <functional>
 #include <iterator>
 
 #include "lib/config/parse.h"
@@ -126,11 +125,6 @@ void run(const Request& request) {
 
   Report report = load_all(request.inputs);
   report.suppressions = std::move(suppressions);
-  // A site that is not shown should cost no download and no note on missing symbols.
-  const bool shows_every_site =
-      format == Format::kJson || format == Format::kPprof ||
-      (format == Format::kFolded && request.measure == Measure::kReachable);
-  if (!shows_every_site) std::erase_if(report.sites, std::not_fn(is_finding));
   symbolise(report, request.search);
   suppress(report);
   combine_stacks(report, request.depth);

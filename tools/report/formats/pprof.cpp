@@ -46,16 +46,12 @@ enum class Location : Tag { kId = 1, kMappingId = 2, kAddress = 3, kLine = 4 };
 enum class Line : Tag { kFunctionId = 1, kLine = 2 };
 enum class Function : Tag { kId = 1, kName = 2, kSystemName = 3, kFilename = 4 };
 
-// In the order of values_of(), and the first three in that of Measure.
-constexpr std::array<std::array<const char*, 2>, 5> kSampleTypes{{{"lost_space", "bytes"},
-                                                                  {"growing_space", "bytes"},
-                                                                  {"reachable_space", "bytes"},
-                                                                  {"lost_objects", "count"},
-                                                                  {"reachable_objects", "count"}}};
+// In the order of values_of(), which starts in that of Measure.
+constexpr std::array<std::array<const char*, 2>, 3> kSampleTypes{
+    {{"lost_space", "bytes"}, {"growing_space", "bytes"}, {"lost_objects", "count"}}};
 
 std::array<std::uint64_t, kSampleTypes.size()> values_of(const Site& site) {
-  return {site.lost.bytes, site.reachable.grown_bytes, site.reachable.bytes, site.lost.blocks,
-          site.reachable.blocks};
+  return {site.lost.bytes, site.reachable.grown_bytes, site.lost.blocks};
 }
 
 // Each of the functions that give an id writes the entry when first asked for it. So they must not

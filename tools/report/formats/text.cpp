@@ -20,7 +20,7 @@ std::string sampling(const Process& process) {
   if (process.sample_interval == 0) return "";
   if (process.sample_interval == 1)
     return fmt::format("Sites count the bytes asked for, in every block{}.\n", since);
-  return fmt::format("Sites count the bytes asked for, estimated from one call stack per {}{}.\n",
+  return fmt::format("Sites estimate the bytes asked for, from one stack per {}{}.\n",
                      format_size(process.sample_interval), since);
 }
 
@@ -29,6 +29,7 @@ std::string describe(const Misuse& misuse) {
   std::ranges::replace(text, '-', ' ');
   text += ", " + (misuse.count == 1 ? "once" : format_count(misuse.count, "time"));
   if (misuse.size > 0) text += fmt::format(", in a block of {}", format_size(misuse.size));
+  if (misuse.kind == "write-after-free") text += "; the stack is that of the free";
   return text;
 }
 
