@@ -171,6 +171,12 @@ void heap_grew(std::size_t bytes) {
   if (next_start_attempt != 0 && thread.id() == 0) relieve_quarantine();
 }
 
+bool can_wait_for_collector() {
+  if (control.is_held_by_this_thread()) return false;
+  const os::Held held(control);
+  return absences == 0;
+}
+
 void start_collector() {
   if (has_work() && !is_vfork_child()) start(os::Held(control));
 }

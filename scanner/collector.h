@@ -22,6 +22,10 @@ void heap_grew(std::size_t bytes);
 // Runs a whole cycle that begins after the call, and waits for it.
 void collect();
 
+// False while the collector is being started, ended or kept away. A signal handler may have
+// interrupted just that, and would wait for ever.
+bool can_wait_for_collector();
+
 void start_collector();
 
 // Starts the thread and waits until it has opened what it needs, while that is still possible.

@@ -8,6 +8,7 @@
 #include "lib/heap/span_pool.h"
 #include "lib/os/limits.h"
 #include "lib/os/log.h"
+#include "lib/os/resident.h"
 #include "lib/report/trace.h"
 #include "scanner/parking/parker.h"
 #include "scanner/world/process_files.h"
@@ -35,11 +36,6 @@ Origin here_and_now() {
   return {static_cast<std::uint64_t>(std::max(os::process_id(), 0)), os::now(CLOCK_REALTIME)};
 }
 
-std::uint64_t resident_bytes() {
-  const os::OpenFile status("thread-self/status", O_RDONLY, world::process_files.proc);
-  return status.number_after("VmRSS:").value_or(0) * kKiB;
-}
-
 CycleRecord complete_record(const CycleRequest& request, const CycleOutcome& outcome,
                             const CycleStart& start) {
   CycleRecord record = outcome.record;
@@ -59,7 +55,7 @@ CycleRecord complete_record(const CycleRequest& request, const CycleOutcome& out
   record.goal = figures.goal.get();
   record.reclaimed = request.mode == Mode::kReclaim ? record.leaked : 0;
   record.returned_blocks = heap::counters.returned_blocks.get();
-  record.resident = resident_bytes();
+  record.resident = os::resident_bytes(world::process_files.proc);
   if (request.mode == Mode::kPark) {
     const parking::DiskUse disk = parking::disk_use(request.config);
     record.disk_used = disk.used;

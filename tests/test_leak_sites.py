@@ -289,7 +289,8 @@ def test_seccomp_filter_is_obeyed(start):
     assert start("sandboxed", sample="512K").stderr.count("\n") <= 1
 
 
-def test_exit_from_a_handler_inside_malloc(start, tmp_path):
+@pytest.mark.parametrize("case", ["exits_while_allocating", "exits_while_unsharing"])
+def test_exit_from_a_handler_inside_gleaner(start, tmp_path, case):
     for _ in range(30):
-        start("exits_from_handler", sample="1G")
+        start(case, sample="1G")
         assert Report(tmp_path / "report.json")["pid"] > 0

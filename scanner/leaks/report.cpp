@@ -202,9 +202,9 @@ void begin_reporting() {
 }
 
 void finish_reporting() {
-  // exit may have been called by a signal handler, from inside malloc.
+  // exit may have been called by a signal handler, from inside gleaner.
   if (!writes_file || life.process != os::process_id() || heap::holds_a_lock() ||
-      exiting.exchange(true)) {
+      !scanner::can_wait_for_collector() || exiting.exchange(true)) {
     return;
   }
   const bool has_samples = life.totals.cycles > 0 || sampling::waiting_samples() > 0;

@@ -5,6 +5,7 @@
 #include <link.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
+#include <sched.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
@@ -199,11 +200,21 @@ CASE(sandboxed) {
   REQUIRE(stats().leaked_bytes > 16 * kMiB);
 }
 
-// The handler is likely to interrupt malloc, now and then with a lock held.
-CASE(exits_from_handler) {
+static void exit_soon() {
   lose(100);
   REQUIRE(signal(SIGALRM, [](int) { exit(0); }) != SIG_ERR);
   const itimerval soon{{}, {0, 2000}};
   REQUIRE(setitimer(ITIMER_REAL, &soon, nullptr) == 0);
+}
+
+// The collector stands aside for each call.
+CASE(exits_while_unsharing) {
+  exit_soon();
+  for (;;) unshare(0);
+}
+
+// The handler is likely to interrupt malloc, now and then with a lock held.
+CASE(exits_while_allocating) {
+  exit_soon();
   for (;;) free(malloc(kMiB));
 }
