@@ -44,11 +44,22 @@ struct gleaner_stats {
 };
 
 /* Runs one whole cycle that begins after the call, and returns when it has ended.
- * Does nothing when GLEANER_MODE is off. */
+ * Does nothing when GLEANER_MODE is off, unless there is a quarantine. */
 void gleaner_collect(void);
 
 /* Fills the first `size` bytes of `stats`. Pass sizeof(struct gleaner_stats). */
 void gleaner_read_stats(struct gleaner_stats* stats, size_t size);
+
+/* Like malloc, for a block that will never hold the only pointer to another: text, pixels, numbers.
+ * The collector does not look inside it. Free it with free. If realloc moves it, it is ordinary. */
+void* gleaner_malloc_pointer_free(size_t size);
+
+/* From gleaner_pin until gleaner_unpin, the block around `address` is no leak, and nor is anything
+ * that it points to. This is for a block whose only pointer is hidden from the collector. Pins are
+ * not counted. Unpin a block before you free it: until then, free does nothing. An address in no
+ * block is ignored. */
+void gleaner_pin(const void* address);
+void gleaner_unpin(const void* address);
 
 #ifdef __cplusplus
 }

@@ -3,6 +3,7 @@ core_sources += files(
   'config/parse.cpp',
   'heap/allocator.cpp',
   'heap/fork.cpp',
+  'heap/large_block.cpp',
   'heap/large_density.cpp',
   'heap/page_heap.cpp',
   'heap/page_release.cpp',

@@ -48,6 +48,7 @@ SpanMarks* MarkTable::marks_for(const heap::Span& span) {
   marks->size = size;
   marks->group_count = groups;
   marks->size_class = span.size_class;
+  marks->pointer_free = span.is_pointer_free();
   latest_[heap::Units::index(span.start)] = arena_used_ / alignof(SpanMarks);
   arena_used_ += size;
   return marks;

@@ -28,6 +28,7 @@ struct alignas(16) SpanMarks {
   std::uint32_t size;           // Of these marks, in bytes.
   std::uint16_t group_count;
   std::uint8_t size_class;
+  bool pointer_free;
 
   [[nodiscard]] Group* groups() const { return pointer_to<Group>(address_of(this + 1)); }
   // Under quarantine, a word for each group: the slots that were not free at the last whitening.
@@ -36,7 +37,8 @@ struct alignas(16) SpanMarks {
   }
   [[nodiscard]] Range memory() const { return Range::sized(start, units * heap::kUnitSize); }
   [[nodiscard]] bool describes(const heap::Span& span) const {
-    return span.start == start && span.size_class == size_class && span.units == units;
+    return span.start == start && span.size_class == size_class && span.units == units &&
+           span.is_pointer_free() == pointer_free;
   }
 };
 

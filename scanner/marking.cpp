@@ -1,5 +1,6 @@
 #include "scanner/marking.h"
 
+#include "lib/heap/large_block.h"
 #include "lib/os/log.h"
 #include "lib/os/signals.h"
 #include "scanner/exactness.h"
@@ -145,7 +146,8 @@ Marking::Result Marking::remark(const Barrier& barrier, bool may_overrun) {
     cancel(stopped.failure());
     return Result::kCancelled;
   }
-  if (!barrier.list_dirty(stopped)) return Result::kSpoiled;
+  if (!barrier.list_dirty(stopped) || !unscanned.add(heap::pages_being_moved()))
+    return Result::kSpoiled;
   record_.dirty_pages = count_unscanned_pages();
 
   // Where stopping, listing and the roots alone overrun the target, trying again would not help.

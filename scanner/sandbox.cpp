@@ -55,6 +55,7 @@ constexpr auto kCalls = std::to_array<Call>({
     {kOptional, SYS_madvise, {0, 0, MADV_NOHUGEPAGE}},
     {kOptional, SYS_pwrite64}, {kOptional, SYS_ftruncate}, {kOptional, SYS_fdatasync},
     {kOptional, SYS_fadvise64}, {kOptional, SYS_fstatfs}, {kOptional, SYS_unlinkat},
+    {kOptional, SYS_mremap, {0, 0, 0, MREMAP_MAYMOVE | MREMAP_FIXED | MREMAP_DONTUNMAP}},
     {kOptional, SYS_readlinkat}, {kOptional, SYS_prlimit64, {0, RLIMIT_AS}},
     {kOptional, SYS_io_uring_enter}, {kOptional, SYS_pipe2}, {kOptional, SYS_vmsplice},
     {kOptional, SYS_read}, {kOptional, SYS_renameat},

@@ -149,7 +149,7 @@ void Tracer::scan_part_of_block(Range part, Range block) {
 // It goes back into the queue before the piece is scanned, so that another tracer can take the
 // next.
 void Tracer::claim_piece(SpanMarks& large) {
-  large_block_ = large.memory();
+  large_block_ = large.pointer_free ? Range{} : large.memory();
   large_piece_ = large_block_.within(
       Range::sized(large.start + large.units_scanned * heap::kUnitSize, kSlice));
   large.units_scanned += kSlice / heap::kUnitSize;
@@ -173,6 +173,7 @@ inline void Tracer::blacken(SpanMarks& marks) {
       const Range blocks =
           Range::sized(marks.start + slots.start * marks.slot_size, slots.size() * marks.slot_size);
       count += slots.size();
+      if (marks.pointer_free) return;
       custom ? scan_part_of_block(blocks, blocks) : scan_soon(blocks);
     });
   });
@@ -232,7 +233,7 @@ void Tracer::rescan(Range pages) {
       end = std::max(entry.span().memory().end, end);
     }
     const Range part = pages.within({at, end});
-    if (entry.has_span()) rescan_span(entry.span(), part);
+    if (entry.has_span() && !entry.span().is_pointer_free()) rescan_span(entry.span(), part);
     at = part.end;
   }
 }

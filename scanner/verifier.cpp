@@ -58,7 +58,7 @@ class Verifier {
     visited[index / kWordBits] |= bit(index);
     const bool white = (table_.whites(span, slot / kWordBits) & bit(slot)) != 0;
     if (white && !heap::is_new(state)) missed_ = block.start;
-    std::ignore = to_scan.push(block);
+    if (!span.is_pointer_free()) std::ignore = to_scan.push(block);
   }
 
   const MarkTable& table_;

@@ -239,6 +239,11 @@ ALL = [
     Scenario("mlockall_stays_small", root=True, may_warn="lock"),
     Scenario("huge_pages_disabled"),
     Scenario("huge_pages_asked_for"),
+    # interface.cpp
+    Scenario("pinned_blocks_are_roots_until_unpinned"),
+    Scenario("pointer_free_blocks_live_and_hold_nothing"),
+    Scenario("huge_blocks_keep_their_pointers_through_realloc"),
+    Scenario("realloc_does_not_touch_a_huge_block", stress=False),
     # parking.cpp
     Scenario("xor_list_reads_back", stress=False, modes=PARK),
     Scenario("parked_blocks_read_back", modes=PARK),

@@ -72,6 +72,9 @@ struct LiveBlock {
 
 void* allocate_zeroed(std::size_t bytes);
 
+// The collector never looks inside the block.
+void* allocate_pointer_free(std::size_t bytes);
+
 // `alignment` is a power of two.
 void* allocate_aligned(std::size_t bytes, std::size_t alignment);
 

@@ -9,6 +9,14 @@
 
 namespace gleaner::heap {
 
+enum class BadFree : std::uint8_t {
+  kDouble,
+  kOfReclaimed,
+  kInvalid,  // In the heap, and not the start of a slot.
+  kForeign,  // Outside the heap. It may be another allocator's block, such as the loader's.
+  kRealloc,  // Of anything in the heap but a block.
+};
+
 // Each is called with no lock of the heap's held, except `before_writing`.
 struct Hooks {
   // Before anything is allocated, and now and then afterwards.
@@ -21,10 +29,15 @@ struct Hooks {
   // Before a pinned block in `memory` is freed, and with all of the heap as a thread exits. A block
   // that this leaves pinned is not freed, and in time is found as a leak.
   void (*let_go_of_pins)(Range memory) = [](Range) {};
-  // After a block has become new with its contents in place.
+  // After a block has become new with its contents in place, or has had pages moved in.
   void (*made_new)(Range block) = [](Range) {};
   // Before a block that chance has picked is handed out. `bytes` is what the program asked for.
   void (*sampled)(Address block, std::size_t bytes) = [](Address, std::size_t) {};
+  // Before a live block that chance has picked goes into quarantine.
+  void (*watch)(Range block) = [](Range) {};
+  // For a call that has done nothing. `size` is the slot's, or 0 if there is none.
+  void (*bad_free)(BadFree kind, Address address, std::size_t size) = [](BadFree, Address,
+                                                                         std::size_t) {};
 };
 
 // Defined by whoever links the heap, so that they are in place before any constructor runs.
@@ -58,6 +71,10 @@ struct Policy {
 
   [[nodiscard]] std::size_t padded(std::size_t bytes) const {
     return bytes + (bytes >= pad_from ? 1 : 0);
+  }
+  // For a size that nobody has checked.
+  [[nodiscard]] std::size_t padded_safely(std::size_t bytes) const {
+    return padded(std::min(bytes, os::kMaxHeapBytes + 1));
   }
   [[nodiscard]] std::size_t usable(std::size_t slot_size) const {
     return slot_size - (slot_size >= pad_from ? 1 : 0);

@@ -243,14 +243,16 @@ bool make_plain(Range pages) {
 
 void PageHeap::give(Range memory) {
   // Invariant [free-is-plain]: free units are anonymous, writable memory with no settings.
-  const bool remap = custom_pages.overlaps(memory) || file_backed_pages.overlaps(memory);
+  const bool remap = custom_pages.overlaps(memory) || file_backed_pages.overlaps(memory) ||
+                     moved_pages.overlaps(memory);
   if (remap) {
     if (!make_plain(memory)) return set_active(memory, false);
-    for (PageSet* pages : {&custom_pages, &parked_pages}) pages->remove(memory);
+    for (PageSet* pages : {&custom_pages, &parked_pages, &moved_pages}) pages->remove(memory);
   }
   const os::Held held(mutex_);
   for_each_word(Units::indices(memory), [&](std::size_t index, std::uint64_t mask) {
     const Chunk& chunk = chunks_[index];
+    if (remap) set_density(held, Range::sized(index, 1), chunk.density);  // The advice has gone.
     update(held, index, chunk.active.get() & ~mask, chunk.free | mask,
            chunk.dirty | (remap ? 0 : mask));
   });

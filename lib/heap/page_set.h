@@ -75,6 +75,9 @@ inline constinit PageSet custom_pages;
 // more.
 inline constinit PageSet reclaimed_pages;
 
+// Pages that realloc has moved to or from, which has left them mappings of their own.
+inline constinit PageSet moved_pages;
+
 // Pages that are mapped from a spill file, and those of them not known to have come back.
 inline constinit PageSet file_backed_pages;
 inline constinit PageSet parked_pages;

@@ -12,6 +12,20 @@ constexpr std::size_t kLeastToErase = 4 * kMiB;
 
 }  // namespace
 
+void consider_watching(Range block) {
+  // A short program, or a test, has all of its blocks watched.
+  constexpr int kAllWatched = 4096;
+  static constinit Relaxed<int> watched;
+  const Chance chance = policy.chance_of_sample(block.size());
+  if (chance == 0 || block.size() >= kLeastToErase) return;
+  if (watched.get() < kAllWatched) {
+    watched.add(1);
+  } else if (roll() >= chance) {
+    return;
+  }
+  hooks.watch(block);
+}
+
 void count_as_quarantined(std::size_t bytes) {
   if (counters.quarantined_bytes.fetch_add(bytes) + bytes >= policy.quarantine_budget.get()) {
     hooks.grew(bytes);
@@ -19,9 +33,10 @@ void count_as_quarantined(std::size_t bytes) {
 }
 
 void quarantine(Address block, SlotState& state, SizeClass size_class) {
+  const std::size_t size = kShapes[size_class].size;
+  if (policy.chance_per_byte.get() != 0) consider_watching(Range::sized(block, size));
   state.set(State::kQuarantined);
   pinned(block);  // For [pointer-until-state].
-  const std::size_t size = kShapes[size_class].size;
   if (block % kCountingStep < size) count_as_quarantined(std::max(size, kCountingStep));
 }
 

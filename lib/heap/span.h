@@ -39,6 +39,8 @@ constexpr bool is_allocated(State state) { return state >= State::kLeaked; }
 
 // Lanes keep the call sites of a leaking class in separate spans. Lane 0 serves the rest.
 inline constexpr std::size_t kLanes = 16;
+// The last is for blocks that the program has declared to hold no pointer.
+inline constexpr std::uint32_t kPointerFreeLane = kLanes - 1;
 
 // A class and a lane. Each thread has a bin for each.
 class BinId {
@@ -104,6 +106,7 @@ struct alignas(64) Span {
     return align_up(shape.slots + (gap ? 1 : 0), kWordBits);
   }
 
+  [[nodiscard]] bool is_pointer_free() const { return bin.lane() == kPointerFreeLane; }
   [[nodiscard]] SlotState* states() const {
     return pointer_to<SlotState>(address_of(this) + sizeof(Span));
   }

@@ -265,8 +265,8 @@ OwnedSpan own_span(BinId bin, Density density, Scrub scrub) {
   return {.span = &page_map.at(start).span(), .is_zeros = zeroed};
 }
 
-Address create_large_block(const PageHeap::Request& request) {
-  return create(BinId(kLargeClass), request, State::kNew, Phase::kIdle);
+Address create_large_block(BinId bin, const PageHeap::Request& request) {
+  return create(bin, request, State::kNew, Phase::kIdle);
 }
 
 void for_each_span(FunctionRef<void(LockedSpan&)> visit, Range starting_in) {

@@ -73,7 +73,7 @@ bool needs_scrubbing(SizeClass size_class, std::size_t units, Scrub scrub);
 void forget_greatest_sizes();
 
 // Returns the block's address, or 0.
-Address create_large_block(const PageHeap::Request& request);
+Address create_large_block(BinId bin, const PageHeap::Request& request);
 
 // Visits each span that is not dormant, locked, in address order.
 void for_each_span(FunctionRef<void(LockedSpan&)> visit, Range starting_in = {0, SIZE_MAX});

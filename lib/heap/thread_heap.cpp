@@ -72,12 +72,15 @@ bool attach() {
 
 std::uint32_t lane_for(Address site, std::uint8_t salt) {
   const std::uint64_t hash = (site ^ site >> 23 ^ salt) * (0x9e3779b97f4a7c15 + salt * 0x2468acULL);
-  return 1 + ((hash >> 32) * (kLanes - 1) >> 32);
+  return 1 + ((hash >> 32) * (kPointerFreeLane - 1) >> 32);
 }
 
 void* allocate_from(ThreadHeap& heap, SizeClass size_class, std::size_t bytes, Address site) {
   BinId id(size_class);
-  if (const std::uint8_t salt = policy.classes[size_class].lane_salt.get(); salt != 0) {
+  if (site == kPointerFreeSite) {
+    heap.uses_lanes = true;
+    id = BinId(size_class, kPointerFreeLane);
+  } else if (const std::uint8_t salt = policy.classes[size_class].lane_salt.get(); salt != 0) {
     // Lane 0 stays empty, which sends every allocation of the class here.
     heap[id].close();
     heap.uses_lanes = true;

@@ -101,6 +101,8 @@ struct ThreadHeap {
 extern constinit ThreadHeap no_heap;
 inline constinit thread_local ThreadHeap* this_thread = &no_heap;
 
+inline constexpr Address kPointerFreeSite = 0;
+
 // `site` stands for the caller's place in the program. Returns null if memory is exhausted.
 void* refill_and_allocate(SizeClass size_class, std::size_t bytes, Address site);
 

@@ -71,6 +71,16 @@ bool map_over(Range range) {
   return !failed(call(SYS_mmap, range.start, range.size(), kReadWrite, kZeros | MAP_FIXED, -1, 0));
 }
 
+bool move_pages(Range from, Address to) {
+  constexpr int kKeepSourceMapped = 4;  // Of Linux 5.7.
+  if (!failed(call(SYS_mremap, from.start, from.size(), from.size(),
+                   MREMAP_MAYMOVE | MREMAP_FIXED | kKeepSourceMapped, to))) {
+    return true;
+  }
+  map_new(Range::sized(to, from.size()));  // The kernel may unmap before it checks.
+  return false;
+}
+
 // Takes no lock, since a stopped thread or a fork may catch another grower at any point. The sizes
 // form a fixed series, so that a step that is already mapped was mapped whole, by one of us.
 bool Region::grow(std::size_t bytes) {

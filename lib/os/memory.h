@@ -32,6 +32,10 @@ bool would_grant(std::size_t bytes);
 // Maps zeros over whatever is there.
 bool map_over(Range range);
 
+// Moves the pages of `from` over those at `to`, and leaves zeros. On failure `from` is as it was,
+// and `to` may have become zeros.
+bool move_pages(Range from, Address to);
+
 inline bool advise(Range range, int advice) {
   return call(SYS_madvise, range.start, range.size(), advice) == 0;
 }

@@ -12,7 +12,7 @@ namespace gleaner::heap {
 class EmptyHeap {
  public:
   EmptyHeap() {
-    counters.invalid_frees.set(kPastLogging);
+    counters.invalid_frees.set(0);
     counters.returned_blocks.set(0);
     counters.reclaimed_then_freed.set(0);
     reclaimed_pages.clear();
@@ -31,11 +31,7 @@ class EmptyHeap {
     }
   }
 
-  static std::uint64_t invalid_frees() { return counters.invalid_frees.get() - kPastLogging; }
-
- private:
-  // Only the first few invalid frees are logged, so counting from here keeps the tests quiet.
-  static constexpr std::uint64_t kPastLogging = 1000;
+  static std::uint64_t invalid_frees() { return counters.invalid_frees.get(); }
 };
 
 inline State state_of(Address address) {
