@@ -84,9 +84,9 @@ GLEANER_EXPORT void* mremap(void* at, size_t size, size_t new_size, int flags, .
   va_start(list, flags);
   void* target = (flags & (MREMAP_FIXED | MREMAP_DONTUNMAP)) != 0 ? va_arg(list, void*) : nullptr;
   va_end(list);
-  return pointer_to(interpose::change_process(SYS_mremap, {os::as_argument(at), os::as_argument(size)}, [&] {
-    return os::as_argument(GLEANER_NEXT(mremap)(at, size, new_size, flags, target));
-  }));
+  return pointer_to(interpose::change_process(
+      SYS_mremap, {os::as_argument(at), os::as_argument(size)},
+      [&] { return os::as_argument(GLEANER_NEXT(mremap)(at, size, new_size, flags, target)); }));
 }
 
 GLEANER_EXPORT int prctl(int option, ...) noexcept {

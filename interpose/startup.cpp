@@ -21,9 +21,11 @@
 #include "scanner/collector.h"
 #include "scanner/leaks/report.h"
 #include "scanner/ledger.h"
+#include "scanner/misuse.h"
 #include "scanner/parking/parker.h"
 #include "scanner/roots/async_io.h"
 #include "scanner/sandbox.h"
+#include "scanner/watched_frees.h"
 
 extern "C" {
 extern void* __libc_stack_end;
@@ -35,6 +37,10 @@ int __register_atfork(void (*)(), void (*)(), void (*)(), void*) noexcept;
 
 namespace gleaner {
 
+namespace {
+constinit Config config;
+}  // namespace
+
 constinit const heap::Hooks heap::hooks{
     .before_first_use = interpose::ensure_started,
     .grew = scanner::heap_grew,
@@ -42,12 +48,14 @@ constinit const heap::Hooks heap::hooks{
     .let_go_of_pins = interpose::give_up_signal_stack_in,
     .made_new = [](Range block) { barrier::unscanned.add(block); },
     .sampled = sampling::take_sample,
+    .watch = scanner::watch_freed_block,
+    .bad_free = [](BadFree kind, Address address,
+                   std::size_t size) { scanner::report_bad_free(config, kind, address, size); },
 };
 
 namespace interpose {
 namespace {
 
-constinit Config config;
 constinit bool started = false;
 
 const char* const* environment() {

@@ -22,6 +22,7 @@
 #include "scanner/quarantine.h"
 #include "scanner/sandbox.h"
 #include "scanner/schedule.h"
+#include "scanner/watched_frees.h"
 #include "scanner/world/process_files.h"
 #include "scanner/world/signal_actions.h"
 
@@ -138,6 +139,7 @@ void configure(const Config& config) {
   live::beacon.collector_level = &heap::policy.attention;
   live::beacon.invalid_frees = &heap::counters.invalid_frees;
   mark_must_be_exact = config.mode == Mode::kReclaim || config.mode == Mode::kReport;
+  mark_ignores_chance = config.mode != Mode::kReclaim && !config.quarantine;
   if (mark_must_be_exact) {
     heap::policy.pad_from = 0;
     always_scrub_small_classes();
@@ -256,6 +258,7 @@ void collector_after_fork() {
   thread.forget();
   os::forget_log_relay();
   live::forget_server();
+  watched_frees_after_fork();
   barrier::protection_after_fork();
   world::signal_actions_after_fork();
   own_process = os::process_id();

@@ -129,9 +129,9 @@ bool decode_segment(const Index& index, Address value, Shade shade) {
   return ambiguous;
 }
 
-void decode_words(const Index& index, const cpu::Targets& targets, bool segments, Range memory,
-                  Shade shade) {
-  for (Address at = align_up(memory.start, kWord); at + kWord <= memory.end; at += kWord) {
+void decode_words(const Index& index, const cpu::Targets& targets, bool segments, Range words,
+                  Range memory, Shade shade) {
+  for (Address at = align_up(words.start, kWord); at + kWord <= words.end; at += kWord) {
     const Address word = word_at(at, memory);
     if (segments && targets.addresses.contains(word)) {
       const Address block = block_after(index, word);

@@ -32,8 +32,9 @@ using Shade = FunctionRef<void(Address)>;
 // Returns true if it may also stand for a small one, which only decode_words() can tell.
 bool decode_segment(const MarkTable::Index& index, Address value, Shade shade);
 
-// Shades the blocks that the aligned words of `memory` stand for in the other forms.
+// Shades the blocks that the aligned words in `words` stand for in the other forms. Their
+// neighbours count if they lie in `memory`.
 void decode_words(const MarkTable::Index& index, const cpu::Targets& targets, bool segments,
-                  Range memory, Shade shade);
+                  Range words, Range memory, Shade shade);
 
 }  // namespace gleaner::scanner

@@ -1,4 +1,4 @@
-// Whether the mark must see every pointer that it can, whatever that costs.
+// How hard the mark must try to see every pointer.
 #pragma once
 
 namespace gleaner::scanner {
@@ -6,5 +6,8 @@ namespace gleaner::scanner {
 // True in the modes that act or report on the mark alone. Parking loses nothing by a pointer that
 // is missed. Set at start-up.
 inline constinit bool mark_must_be_exact = false;
+
+// True where a pointer that is wrongly taken for chance does no harm (chance.h). Set at start-up.
+inline constinit bool mark_ignores_chance = false;
 
 }  // namespace gleaner::scanner

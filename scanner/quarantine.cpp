@@ -7,6 +7,7 @@
 #include "lib/os/log.h"
 #include "scanner/heap_pointers.h"
 #include "scanner/roots/careful_reader.h"
+#include "scanner/watched_frees.h"
 #include "scanner/world/fault_guard.h"
 
 namespace gleaner::scanner {
@@ -86,6 +87,7 @@ void shade_from_leaks(const MarkTable& table, Marker& marker) {
 }
 
 std::size_t sweep_quarantine(const MarkTable& table) {
+  check_watched_blocks();
   heap::counters.quarantined_bytes.set(0);
   std::size_t freed = 0;
   std::size_t held = 0;
@@ -104,6 +106,7 @@ std::size_t sweep_quarantine(const MarkTable& table) {
   held_anyway = just_cut ? held : std::min(held_anyway, held);
   just_cut = held > 2 * held_anyway + std::max(heap::policy.quarantine_budget.get() / 2, 4 * kMiB);
   if (just_cut) cut_chains();
+  refresh_watched_blocks(just_cut);
 
   std::size_t waiting = 0;
   heap::for_each_span([&](heap::LockedSpan& span) {
@@ -135,6 +138,7 @@ void relieve_quarantine() {
     os::warn(Text() << "GLEANER_FREE=quarantine: no cycle can run, so freed blocks are reused "
                        "after a delay, even if something still points to them");
   }
+  stop_watching_frees();
   heap::empty_quarantine();
 }
 

@@ -3,7 +3,9 @@
 #include <atomic>
 
 #include "lib/heap/page_set.h"
+#include "scanner/chance.h"
 #include "scanner/encodings.h"
+#include "scanner/exactness.h"
 #include "scanner/roots/careful_reader.h"
 
 namespace gleaner::scanner {
@@ -11,8 +13,7 @@ namespace {
 
 using heap::State;
 
-// Long blocks are cut into pieces. They overlap by enough for a word and both its neighbours.
-constexpr std::size_t kPieceBytes = 4 * kKiB - 64;
+// Parts of a block overlap by enough for a word and both its neighbours.
 constexpr std::size_t kOverlap = 2 * sizeof(Address);
 
 // A hit is a span's marks and a slot, in one word.
@@ -73,9 +74,11 @@ std::span<Address> Tracer::keep_white(std::span<Address> pointers, bool& must_de
   return {pointers.data(), hits};
 }
 
-void Tracer::scan_batch(std::span<const Range> blocks) {
+void Tracer::scan_batch(std::span<const cpu::Line> lines) {
   const cpu::Targets& targets = settings_.targets;
-  auto [end, must_decode_words] = filter_(blocks, targets, found_.data());
+  auto [end, must_decode_words, saw_odd] = filter_(lines, targets, carry_, found_.data());
+  if (saw_odd && mark_ignores_chance) [[unlikely]]
+    end = drop_chance_pointers(table_, lines, {found_.data(), end});
   const std::span<Address> hits = settings_.segments
                                       ? keep_white<true>({found_.data(), end}, must_decode_words)
                                       : keep_white<false>({found_.data(), end}, must_decode_words);
@@ -85,34 +88,53 @@ void Tracer::scan_batch(std::span<const Range> blocks) {
   } else {
     for (const Address hit : hits) shade<false>(*marks_of(hit), hit % bit(kSlotBits));
   }
-  if (!must_decode_words) [[likely]]
-    return;
-  for (const Range block : blocks) {
-    decode_words(table_.index(), targets, settings_.segments, block,
+  if (must_decode_words) [[unlikely]]
+    decode_words_in(lines);
+}
+
+// A block's lines follow one another in the queue, and all but the first may end a pointer at once.
+void Tracer::decode_words_in(std::span<const cpu::Line> lines) {
+  constexpr std::size_t kSize = cpu::Line::kSize;
+  for (const cpu::Line& line : lines) {
+    if (line.ends == 0) continue;
+    const bool goes_on = &line + 1 < &waiting_[waiting_count_] && ((&line)[1].ends & 1) != 0;
+    const Range known{line.start + std::countr_zero(line.ends) - (cpu::kPointerBytes - 1),
+                      line.start + std::bit_width(line.ends)};
+    // With the neighbouring words.
+    const Range around{(line.ends & 1) != 0 ? line.start - sizeof(Address) : known.start,
+                       goes_on ? known.end + sizeof(Address) : known.end};
+    decode_words(table_.index(), settings_.targets, settings_.segments,
+                 known.within(Range::sized(line.start, kSize)), around,
                  [&](Address at) { shade_one(at); });
   }
 }
 
 void Tracer::scan_waiting(std::size_t count) {
-  for (std::size_t first = 0, last = 0; first < count; first = last) {
-    std::size_t bytes = 0;
-    for (; last < count && bytes + waiting_[last].size() <= kBatchBytes; ++last) {
-      bytes += waiting_[last].size();
-    }
-    scan_batch({&waiting_[first], last - first});
-  }
+  for_each_piece({0, count}, kBatch, [&](Range batch) {
+    scan_batch({&waiting_[batch.start], batch.size()});
+  });
   waiting_count_ -= count;
   std::copy_n(&waiting_[count], waiting_count_, waiting_.data());
 }
 
+// Its lines are all queued, or scanned, on return. The last few always stay, to be fetched while
+// the others are scanned.
 [[gnu::always_inline]] inline void Tracer::scan_soon(Range memory) {
-  work_ += memory.size() + 64;
-  for (;; memory.start += kPieceBytes) {
-    const Address end = std::min(memory.end, memory.start + kPieceBytes + kOverlap);
-    waiting_[waiting_count_++] = {memory.start, end};
-    // The last few stay, having been fetched while the others were scanned.
-    if (waiting_count_ == kBatchBlocks + cpu::kFetchAhead) scan_waiting(kBatchBlocks);
-    if (end == memory.end) return;
+  constexpr std::size_t kFull = kBatch + cpu::kFetchAhead;
+  const cpu::Lines lines(memory);
+  const std::size_t count = lines.count();
+  work_ += (count + 1) * cpu::Line::kSize;
+  cpu::Line* end = &waiting_[waiting_count_];
+#pragma GCC unroll 4
+  for (std::size_t index = 0; index < kFewLines; ++index) end[index] = lines[index];
+  waiting_count_ += std::min(count, kFewLines);
+  for (std::size_t index = kFewLines;;) {
+    if (waiting_count_ >= kFull) scan_waiting(kBatch);
+    if (index >= count) return;
+    const std::size_t last = std::min(count, index + kFull - waiting_count_);
+    end = &waiting_[waiting_count_];
+    waiting_count_ += last - index;
+    for (; index < last; ++index) *end++ = lines[index];
   }
 }
 
@@ -138,7 +160,9 @@ void Tracer::scan_part_of_block(Range part, Range block) {
     return;
   }
   // Only pages that have been touched, where asking costs less than reading.
-  const auto scan_pages = [&](Range pages) { scan_soon(pages); };
+  const auto scan_pages = [&](Range pages) {
+    if (!pages.empty()) scan_soon(pages);
+  };
   if (part.size() < kSlice ||
       !roots::for_each_used_page(memory, roots::Backing::kAnonymous, scan_pages)) {
     scan_soon(memory);
@@ -209,6 +233,7 @@ void Tracer::rescan_span(const heap::Span& span, Range part) {
   const bool with_care = part.size() >= kSlice || heap::custom_pages.overlaps(with_edges);
   RangeJoiner joiner([&](Range run) {
     const Range blocks = span.slot_memory(run);
+    if (blocks.within(part).empty()) return;
     with_care ? scan_part_of_block(blocks.within(part), blocks)
               : scan_soon(blocks.within(with_edges));
   });

@@ -74,12 +74,14 @@ class Tracer {
   GreyQueue grey;
 
  private:
-  static constexpr std::size_t kBatchBlocks = 64;
-  static constexpr std::size_t kBatchBytes = 8 * kKiB;
+  static constexpr std::size_t kBatch = 128;  // Lines.
+  // Most blocks have no more lines than this, and are queued without a branch.
+  static constexpr std::size_t kFewLines = 3;
 
   void scan_soon(Range memory);
   void scan_waiting(std::size_t count);
-  void scan_batch(std::span<const Range> blocks);
+  void scan_batch(std::span<const cpu::Line> lines);
+  void decode_words_in(std::span<const cpu::Line> lines);
   template <bool kShared>
   void shade(SpanMarks& marks, std::size_t slot);
   template <bool kDecoding>
@@ -100,8 +102,9 @@ class Tracer {
   Range large_piece_;  // Claimed, and not yet scanned.
 
   std::size_t waiting_count_ = 0;
-  std::array<Range, kBatchBlocks + 2 * cpu::kFetchAhead> waiting_{};
-  std::array<Address, kBatchBytes + 8> found_;
+  std::uint64_t carry_ = 0;
+  std::array<cpu::Line, kBatch + 2 * cpu::kFetchAhead + kFewLines> waiting_{};
+  std::array<Address, kBatch * cpu::Line::kSize + 8> found_;
 };
 
 }  // namespace gleaner::scanner

@@ -4,6 +4,8 @@
 #include <tuple>
 
 #include "lib/heap/page_set.h"
+#include "scanner/chance.h"
+#include "scanner/exactness.h"
 
 namespace gleaner::scanner {
 namespace {
@@ -13,6 +15,12 @@ using heap::State;
 // One bit for each 16 bytes of the heap.
 constinit os::Table<std::uint64_t> visited{os::kMaxHeapBytes / heap::kMinAlignment / kWordBits};
 constinit os::List<Range> to_scan{std::size_t{1} << 30};
+
+bool may_pass_for_chance(Address pointer, Address at, Range memory) {
+  const bool plain =
+      at % sizeof at == 0 && at + sizeof at <= memory.end && *pointer_to<Address>(at) == pointer;
+  return mark_ignores_chance && !plain && pointer - heap::block_around(pointer).start >= kShallow;
+}
 
 class Verifier {
  public:
@@ -25,7 +33,7 @@ class Verifier {
       std::memcpy(&low, pointer_to(at), sizeof low);
       std::memcpy(&high, pointer_to(at + sizeof low), sizeof high);
       const Address pointer = (Address{high} << 32 | low) & cpu::kAddressMask;
-      if (heap_.contains(pointer)) visit(pointer);
+      if (heap_.contains(pointer) && !may_pass_for_chance(pointer, at, memory)) visit(pointer);
     }
   }
 

@@ -1,6 +1,8 @@
 """GLEANER_FREE=quarantine makes freeing too soon harmless, and holds memory level."""
 
+import json
 import re
+import signal
 
 import pytest
 
@@ -66,3 +68,45 @@ def test_second_free_is_logged_with_its_size_and_stack():
     for line in lines:
         assert re.fullmatch(
             r"gleaner: double free of 0x[0-9a-f]+ \(\d+ bytes\) ignored, at .*scenarios\+0x.*", line)
+
+
+def test_bad_frees_are_logged_now_and_then():
+    lines = run_scenario("free_badly_again_and_again", 1000).stderr.splitlines()
+    assert len(lines) == 10 and "10 so far" in lines[-1]
+    kinds = [re.match(r"gleaner: (.*?) of 0x", line)[1] for line in lines[:5]]
+    assert kinds == ["double free", *["invalid free"] * 3, "invalid realloc"]
+
+
+@pytest.mark.parametrize("free", ["now", "quarantine"])
+def test_bad_free_aborts_if_asked(free):
+    result = run_scenario("free_badly_again_and_again", 1, check=False, free=free, bad_free="abort")
+    assert result.status == -signal.SIGABRT
+    assert re.fullmatch(r"gleaner: double free of .*, aborting, at .*\n", result.stderr)
+
+
+def misuse_in(tmp_path, name, *arguments, **options):
+    report = tmp_path / "report.json"
+    run_scenario(name, *arguments, free="quarantine", report=report, **options)
+    return json.loads(report.read_text())["misuse"]
+
+
+def test_report_lists_writes_after_free_by_the_stack_of_the_free(tmp_path):
+    entry, = misuse_in(tmp_path, "stale_write", sample="all")
+    assert (entry["kind"], entry["count"]) == ("write-after-free", 5) and entry["frames"]
+
+
+def test_report_lists_double_frees(tmp_path):
+    entry, = misuse_in(tmp_path, "double_free_around_a_reuse")
+    assert (entry["kind"], entry["count"]) == ("double-free", 5) and entry["frames"]
+
+
+@pytest.mark.parametrize("name, arguments", [
+    ("stale_read", []), ("free_a_queue_behind_a_stale_pointer", [40])])
+def test_report_lists_no_write_where_there_is_none(tmp_path, name, arguments):
+    assert misuse_in(tmp_path, name, *arguments, sample="4K") == []
+
+
+def test_quarantine_gives_way_where_no_cycle_can_run():
+    result = run_scenario("free_without_end_in_a_sandbox", 1024, free="quarantine")
+    assert "no cycle can run" in result.stderr
+    assert result.reports()[0]["peak"] < 160 * MIB

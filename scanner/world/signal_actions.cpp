@@ -141,7 +141,8 @@ unsigned long flags_for(int signal, unsigned long wanted) {
   const bool claimed = entries[signal].look.get() != nullptr;
   unsigned long on_stack = signal != kStopSignal ? wanted & SA_ONSTACK : 0;
   // The thread's own stack may be tiny, as in Go, or protected by the barrier.
-  if (signal_stacks_are_trusted() && (claimed || hold_stack.get() != nullptr)) on_stack = SA_ONSTACK;
+  if (signal_stacks_are_trusted() && (claimed || hold_stack.get() != nullptr))
+    on_stack = SA_ONSTACK;
   return (claimed ? SA_RESTART : wanted) | on_stack | SA_SIGINFO | SignalAction::kHasRestorer;
 }
 
@@ -167,7 +168,8 @@ void adopt(const os::Held& held, int signal) {
   SignalAction present;
   if (os::swap_action(signal, nullptr, &present) != 0) return;
   if (present.handler == trampoline_for(signal) && present.restorer == cpu::gleaner_signal_return &&
-      ((present.flags ^ flags_for(signal, entries[signal].flags.get())) & (SA_ONSTACK | SA_SIGINFO)) == 0) {
+      ((present.flags ^ flags_for(signal, entries[signal].flags.get())) &
+       (SA_ONSTACK | SA_SIGINFO)) == 0) {
     return;
   }
   if (!present.has_handler() && entries[signal].look.get() == nullptr) return;

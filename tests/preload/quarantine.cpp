@@ -1,5 +1,9 @@
 // Programs with the classic bugs of freeing too soon. Each fails on glibc, and must be harmless
 // under GLEANER_FREE=quarantine.
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <sys/prctl.h>
+
 #include <algorithm>
 #include <utility>
 #include <vector>
@@ -207,7 +211,21 @@ WORKLOAD(stale_pointer_in_hidden_memory) {
   }
 }
 
-// The next two are correct programs. They free as many MiB as they are told, and print their peak.
+WORKLOAD(free_badly_again_and_again) {
+  static long global[8];
+  long local[8];
+  for (long turn = 0; turn < argument(0); ++turn) {
+    char* block = filled_block(100, 1);
+    char* stale = freed_block(100, 1);
+    void* volatile addresses[] = {stale, block + 16, global, local};
+    for (void* address : addresses) free(address);
+    free(realloc(addresses[0], 5000));
+    CHECK(intact(block, 100, 1));
+    free(block);
+  }
+}
+
+// The rest are correct programs. They free as many MiB as they are told, and print their peak.
 
 WORKLOAD(free_without_end) {
   constexpr std::size_t kMixed[] = {16, 48, 48, 200, 1000, 1000, 9000, 9000, 70'000, 600'000};
@@ -217,6 +235,17 @@ WORKLOAD(free_without_end) {
     freed += size;
   }
   printf("peak=%ld cycles=%lu\n", status_field("VmHWM:") * kKiB, stats().confirmed_cycles);
+}
+
+WORKLOAD(free_without_end_in_a_sandbox) {
+  sock_filter steps[] = {BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
+                         BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_rt_tgsigqueueinfo, 0, 1),
+                         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL_PROCESS),
+                         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)};
+  const sock_fprog filter{std::size(steps), steps};
+  CHECK(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0);
+  CHECK(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter) == 0);
+  scenario_free_without_end();
 }
 
 // One stale pointer leads, through the freed nodes of a queue, to every node that it ever had.

@@ -2,17 +2,16 @@
 
 #include <immintrin.h>
 
-#include <cstring>
-
 #include "lib/base/bits.h"
 #include "lib/os/sanitizer.h"
 
 namespace gleaner::cpu {
 namespace {
 
-constexpr std::size_t kLine = 64;
+constexpr std::size_t kLine = Line::kSize;
 constexpr char kUntagged = 0x7f;
-constexpr std::size_t kLastByte = kPointerBytes - 1;
+// The bytes of a line at which aligned pointers end.
+constexpr std::uint64_t kAligned = 0x0101010101010101 << (kPointerBytes - 1);
 
 // The values that a pointer's fifth and sixth bytes can have.
 struct UpperBytes {
@@ -29,10 +28,11 @@ struct UpperBytes {
   char fifth_width;
 };
 
-// A bit for each byte of a line that could be one or the other.
+// A bit for each byte of a line that could be one or the other, or is zero.
 struct Matches {
   std::uint64_t fifth = 0;
   std::uint64_t sixth = 0;
+  std::uint64_t zero = 0;
 };
 
 // The compiler turns these into the instructions of the function that they are inlined into.
@@ -71,6 +71,7 @@ class Narrow {
       const auto sixth =
           Bytes((bytes & byte(kUntagged)) - byte(upper_.sixth) <= byte(upper_.sixth_width));
       matches.fifth |= Vectors<kSize>::signs(fifth) << part;
+      matches.zero |= Vectors<kSize>::signs(Bytes(bytes == 0)) << part;
       matches.sixth |= Vectors<kSize>::signs(sixth) << part;
 #pragma GCC unroll 3
       for (const Window window : halves_) {
@@ -100,21 +101,29 @@ class Avx512 {
   [[GLEANER_AVX512]] Matches read(Address line) {
     line_ = _mm512_load_si512(pointer_to(line));
 #pragma GCC unroll 3
-    for (const Window window : halves_) {
-      const __m512i above = _mm512_sub_epi32(line_, _mm512_set1_epi32(int(window.lowest)));
-      unseen_ = _mm512_mask_cmpgt_epu32_mask(unseen_, above, _mm512_set1_epi32(int(window.width)));
+    for (std::size_t window = 0; window < halves_.size(); ++window) {
+      const Halves above = Halves(line_) - halves_[window].lowest;
+      nearest_[window] = above < nearest_[window] ? above : nearest_[window];
     }
     const __m512i untagged = _mm512_and_si512(line_, _mm512_set1_epi8(kUntagged));
     return {_mm512_cmple_epu8_mask(_mm512_sub_epi8(line_, _mm512_set1_epi8(upper_.fifth)),
                                    _mm512_set1_epi8(upper_.fifth_width)),
             _mm512_cmple_epu8_mask(_mm512_sub_epi8(untagged, _mm512_set1_epi8(upper_.sixth)),
-                                   _mm512_set1_epi8(upper_.sixth_width))};
+                                   _mm512_set1_epi8(upper_.sixth_width)), _mm512_testn_epi8_mask(line_, line_)};
   }
-  [[nodiscard]] bool saw_half() const { return unseen_ != kUpperHalves; }
+  [[GLEANER_AVX512, nodiscard]] bool saw_half() const {
+    constexpr __mmask16 kUpperHalves = 0xaaaa;
+    unsigned seen = 0;
+#pragma GCC unroll 3
+    for (std::size_t window = 0; window < halves_.size(); ++window) {
+      seen |= _mm512_mask_cmple_epu32_mask(kUpperHalves, __m512i(nearest_[window]),
+                                           _mm512_set1_epi32(int(halves_[window].width)));
+    }
+    return seen != 0;
+  }
 
   // Nearly all pointers are aligned. How many there are is hard to predict, so no branch asks.
   [[GLEANER_AVX512]] std::uint64_t take(std::uint64_t ends, Address*& found) const {
-    constexpr std::uint64_t kAligned = 0x0101010101010101 << kLastByte;
     const auto words = static_cast<__mmask8>(_pext_u64(ends, kAligned));
     const __m512i pointers = _mm512_and_si512(line_, _mm512_set1_epi64(kAddressMask));
     _mm512_storeu_si512(found, _mm512_maskz_compress_epi64(words, pointers));
@@ -123,68 +132,52 @@ class Avx512 {
   }
 
  private:
-  static constexpr __mmask16 kUpperHalves = 0xaaaa;
+  using Halves = std::uint32_t __attribute__((vector_size(64)));
 
   __m512i line_{};
   UpperBytes upper_;
   std::array<Window, 3> halves_;
-  __mmask16 unseen_ = kUpperHalves;
+  // How far above each window's lowest value a half has been, at the least.
+  Halves nearest_[3] = {
+      ~Halves{}, ~Halves{},
+      ~Halves{}};  // NOLINT(modernize-avoid-c-arrays): std::array drops the vector's attributes.
 };
 
-Address pointer_ending_at(Address last) {
-  std::uint32_t low = 0;
-  std::uint16_t high = 0;
-  std::memcpy(&low, pointer_to(last - kLastByte), sizeof low);
-  std::memcpy(&high, pointer_to(last - 1), sizeof high);
-  return (Address{high} << 32 | low) & kAddressMask;
-}
-
-// The CPU fetches the rest of a long block by itself, once it sees us read in order.
-void fetch(Range block) {
-  __builtin_prefetch(pointer_to(block.start));
-  __builtin_prefetch(pointer_to(std::min(block.end - 1, block.start + kLine)));
-  if (block.size() <= kLine + kLine / 4) return;
-  __builtin_prefetch(pointer_to(std::min(block.end - 1, block.start + 2 * kLine)));
-  __builtin_prefetch(pointer_to(std::min(block.end - 1, block.start + 3 * kLine)));
-}
-
 template <typename Kernel>
-inline Filtered filter(std::span<const Range> blocks, const Targets& targets, Address* found) {
+inline Filtered filter(std::span<const Line> lines, const Targets& targets, std::uint64_t& carried,
+                       Address* found) {
   [[maybe_unused]] const sanitizer::RacyReads racy;
   Kernel kernel(targets);
-  for (const Range& entry : blocks) {
-    fetch((&entry)[kFetchAhead]);
-    const Range block = entry;
-    if (block.size() < kPointerBytes) continue;
-    // Each bit stands for the pointer that would end at its byte.
-    const Address earliest = block.start + kLastByte;
-    Address line = align_down(earliest - 1, kLine);
-    std::uint64_t inside = ~std::uint64_t{1} << (earliest - 1) % kLine;
-    for (std::uint64_t carry = 0; line < block.end; line += kLine, inside = ~std::uint64_t{0}) {
-      inside &= ~std::uint64_t{0} >> (line + kLine - std::min(block.end, line + kLine));
-      const Matches matches = kernel.read(line);
-      std::uint64_t ends = matches.sixth & (matches.fifth << 1 | carry) & inside;
-      carry = matches.fifth >> (kLine - 1);
-      for (ends = kernel.take(ends, found); ends != 0; ends &= ends - 1) {
-        *found++ = pointer_ending_at(line + std::countr_zero(ends));
-      }
+  std::uint64_t carry = carried;
+  std::uint64_t odd = 0;
+  for (const Line& line : lines) {
+    __builtin_prefetch(pointer_to((&line)[kFetchAhead].start));
+    const Matches matches = kernel.read(line.start);
+    std::uint64_t ends = matches.sixth & (matches.fifth << 1 | carry) & line.ends;
+    odd |= ends & ~(matches.zero >> 2 & kAligned);
+    carry = matches.fifth >> (kLine - 1);
+    for (ends = kernel.take(ends, found); ends != 0; ends &= ends - 1) {
+      *found++ = pointer_ending_at(line.start + std::countr_zero(ends));
     }
   }
-  return {found, kernel.saw_half()};
+  carried = carry;
+  return {found, kernel.saw_half(), odd != 0};
 }
 
-[[gnu::flatten]] Filtered filter_sse2(std::span<const Range> blocks, const Targets& targets,
-                                      Address* found) {
-  return filter<Narrow<16>>(blocks, targets, found);
+[[gnu::flatten]] Filtered filter_sse2(std::span<const Line> lines, const Targets& targets,
+                                      std::uint64_t& carry, Address* found) {
+  return filter<Narrow<16>>(lines, targets, carry, found);
 }
-[[gnu::flatten, gnu::target("avx2,bmi,bmi2")]] Filtered filter_avx2(std::span<const Range> blocks,
+[[gnu::flatten, gnu::target("avx2,bmi,bmi2")]] Filtered filter_avx2(std::span<const Line> lines,
                                                                     const Targets& targets,
+                                                                    std::uint64_t& carry,
                                                                     Address* found) {
-  return filter<Narrow<32>>(blocks, targets, found);
+  return filter<Narrow<32>>(lines, targets, carry, found);
 }
-[[gnu::flatten, GLEANER_AVX512]] Filtered filter_avx512(std::span<const Range> blocks,
-                                                        const Targets& targets, Address* found) {
-  return filter<Avx512>(blocks, targets, found);
+[[gnu::flatten, GLEANER_AVX512]] Filtered filter_avx512(std::span<const Line> lines,
+                                                        const Targets& targets,
+                                                        std::uint64_t& carry, Address* found) {
+  return filter<Avx512>(lines, targets, carry, found);
 }
 
 constexpr std::array<PointerFilter, 3> kFilters{filter_avx512, filter_avx2, filter_sse2};

@@ -30,6 +30,21 @@ std::vector<Address> filter_plainly(Range memory, Range targets) {
   return found;
 }
 
+// One line at a time, so that the carry has to lead from call to call.
+cpu::Filtered filter_by_lines(cpu::PointerFilter filter, Range memory, const cpu::Targets& targets,
+                              Address* found) {
+  cpu::Filtered all{found, false, false};
+  if (memory.empty()) return all;
+  const cpu::Lines lines(memory);
+  std::uint64_t carry = 1;
+  for (std::size_t index = 0; index < lines.count(); ++index) {
+    const std::array<cpu::Line, 1 + cpu::kFetchAhead> batch{lines[index]};
+    const cpu::Filtered one = filter({batch.data(), 1}, targets, carry, all.end);
+    all = {one.end, all.saw_half || one.saw_half, all.saw_odd || one.saw_odd};
+  }
+  return all;
+}
+
 // Returns how many pointers there were.
 std::size_t compare_filters(Range memory, Range targets = kTargets) {
   std::vector<Address> expected = filter_plainly(memory, targets);
@@ -37,8 +52,7 @@ std::size_t compare_filters(Range memory, Range targets = kTargets) {
   int rank = 0;
   for (const cpu::PointerFilter filter : cpu::pointer_filters()) {
     std::vector<Address> found(memory.size() + 8);
-    const std::array<Range, 1 + cpu::kFetchAhead> blocks{memory};
-    found.resize(filter({blocks.data(), 1}, {targets}, found.data()).end - found.data());
+    found.resize(filter_by_lines(filter, memory, {targets}, found.data()).end - found.data());
     // It may let more through where the targets' sixth byte varies.
     std::erase_if(found, [&](Address pointer) {
       return targets.start >> 40 != targets.end >> 40 && !shares_upper_bytes(pointer, targets);
@@ -93,7 +107,7 @@ TEST_CASE("every filter notices the upper half of a word in a window, and not th
   const GuardedPages pages(1);
   const std::span words(pointer_to<std::uint64_t>(pages.memory().start), 16);
   const cpu::Targets targets{kTargets, {{{100, 2}, {0x8000'0000, 0}, {0xffff'fff0, 9}}}};
-  const std::array<Range, 1 + cpu::kFetchAhead> blocks{Range::sized(pages.memory().start, 128)};
+  const Range memory = Range::sized(pages.memory().start, words.size_bytes());
   std::vector<Address> found(128 + 8);
   for (const cpu::PointerFilter filter : cpu::pointer_filters()) {
     for (std::uint64_t& word : words) {
@@ -101,7 +115,7 @@ TEST_CASE("every filter notices the upper half of a word in a window, and not th
         const std::uint64_t last = window.lowest + window.width;
         const auto sees = [&](std::uint64_t value) {
           word = value;
-          return filter({blocks.data(), 1}, targets, found.data()).saw_half;
+          return filter_by_lines(filter, memory, targets, found.data()).saw_half;
         };
         CHECK((sees(std::uint64_t{window.lowest} << 32) && sees(last << 32)));
         CHECK_FALSE((sees((window.lowest - 1UL) << 32) || sees((last + 1) << 32) || sees(last)));

@@ -4,6 +4,7 @@
 #include <set>
 #include <thread>
 
+#include "scanner/exactness.h"
 #include "scanner/marker.h"
 #include "scanner/sweeper.h"
 #include "scanner/verifier.h"
@@ -95,6 +96,32 @@ TEST_CASE_FIXTURE(TestHeap, "a pointer to any part of a block keeps that block a
     CHECK(tally.reached == 3 * blocks[0].size());
     CHECK(tally.lost == 2 * blocks[0].size());
     for (const int at : {0, 2, 4}) release(blocks[at]);
+  }
+}
+
+TEST_CASE_FIXTURE(TestHeap, "only an odd pointer deep into a block, amid noise, passes for chance") {
+  for (const bool ignores : {true, false}) {
+    mark_ignores_chance = ignores;
+    Random random(1);
+    const Range noise = make(4096);
+    for (Address at = noise.start; at < noise.end; ++at) *pointer_to<char>(at) = random.below(256);
+    const Range zeros = make(4096);
+    const auto held_from = [](Address at, std::size_t offset, Address tag) {
+      const Range block = make(2000);
+      const Address word = block.start + offset + (tag << 48);
+      std::memcpy(pointer_to(at), &word, sizeof word);
+      return block;
+    };
+    const std::array by_chance{held_from(noise.start + 501, 256, 0xabcd),
+                               held_from(noise.start + 1024, 256, 0xabcd)};
+    const std::array real{held_from(noise.start + 1504, 256, 0),
+                          held_from(noise.start + 2501, 255, 0xabcd),
+                          held_from(zeros.start + 501, 256, 0xabcd)};
+
+    collect({noise.start, zeros.start});
+
+    for (const Range block : by_chance) CHECK(survives(block) != ignores);
+    for (const Range block : real) CHECK(survives(block));
   }
 }
 
