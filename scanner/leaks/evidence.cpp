@@ -5,6 +5,7 @@
 #include <tuple>
 
 #include "lib/heap/page_set.h"
+#include "scanner/heap_pointers.h"
 #include "scanner/roots/careful_reader.h"
 #include "scanner/world/fault_guard.h"
 
@@ -74,17 +75,8 @@ void for_each_old_run(const scanner::MarkTable& table, bool only_white,
   });
 }
 
-void for_each_pointer(Range blocks, Range targets, FunctionRef<void(std::span<Address>)> visit) {
-  constexpr std::size_t kPiece = 4 * kKiB;
-  const cpu::PointerFilter filter = cpu::pointer_filters().front();
-  std::array<Address, kPiece + 16> found;
-  std::array<Range, 1 + cpu::kFetchAhead> pieces{};
-  read(blocks, [&](Range memory) {
-    for_each_piece(memory, kPiece, [&](Range piece) {
-      pieces[0] = {piece.start, std::min(memory.end, piece.end + cpu::kPointerBytes - 1)};
-      visit({found.data(), filter({pieces.data(), 1}, {targets}, found.data()).end});
-    });
-  });
+void for_each_pointer(Range blocks, FunctionRef<void(Address)> visit) {
+  read(blocks, [&](Range memory) { for_each_heap_pointer(memory, visit); });
 }
 
 // A fault only leaves the evidence incomplete.
@@ -97,18 +89,15 @@ void count_pointers_from_lost(const scanner::MarkTable& table, std::span<Suspect
   const Lookup lookup(suspects);
   guarded([&] {
     for_each_old_run(table, true, [&](Range blocks, std::size_t) {
-      for_each_pointer(blocks, table.covered(), [&](std::span<Address> pointers) {
-        for (const Address pointer : pointers) {
-          if (Suspect* suspect = lookup.around(pointer); suspect != nullptr) ++suspect->pointers;
-        }
+      for_each_pointer(blocks, [&](Address pointer) {
+        if (Suspect* suspect = lookup.around(pointer); suspect != nullptr) ++suspect->pointers;
       });
     });
     // A block's pointers into itself were counted with the rest.
     for (Suspect& suspect : suspects) {
       if (suspect.pointers == 0) continue;
-      for_each_pointer(suspect.block, table.covered(), [&](std::span<Address> pointers) {
-        suspect.pointers -= std::ranges::count_if(
-            pointers, [&](Address pointer) { return suspect.block.contains(pointer); });
+      for_each_pointer(suspect.block, [&](Address pointer) {
+        if (suspect.block.contains(pointer)) --suspect.pointers;
       });
     }
   });

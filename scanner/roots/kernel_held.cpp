@@ -4,6 +4,8 @@
 #include <atomic>
 
 #include "lib/base/relaxed.h"
+#include "lib/heap/layout.h"
+#include "lib/os/x86_64/pointer_filter.h"
 #include "scanner/heap_pointers.h"
 
 namespace gleaner::roots {

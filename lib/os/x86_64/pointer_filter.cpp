@@ -109,7 +109,8 @@ class Avx512 {
     return {_mm512_cmple_epu8_mask(_mm512_sub_epi8(line_, _mm512_set1_epi8(upper_.fifth)),
                                    _mm512_set1_epi8(upper_.fifth_width)),
             _mm512_cmple_epu8_mask(_mm512_sub_epi8(untagged, _mm512_set1_epi8(upper_.sixth)),
-                                   _mm512_set1_epi8(upper_.sixth_width)), _mm512_testn_epi8_mask(line_, line_)};
+                                   _mm512_set1_epi8(upper_.sixth_width)),
+            _mm512_testn_epi8_mask(line_, line_)};
   }
   [[GLEANER_AVX512, nodiscard]] bool saw_half() const {
     constexpr __mmask16 kUpperHalves = 0xaaaa;

@@ -99,7 +99,8 @@ TEST_CASE_FIXTURE(TestHeap, "a pointer to any part of a block keeps that block a
   }
 }
 
-TEST_CASE_FIXTURE(TestHeap, "only an odd pointer deep into a block, amid noise, passes for chance") {
+TEST_CASE_FIXTURE(TestHeap,
+                  "only an odd pointer deep into a block, amid noise, passes for chance") {
   for (const bool ignores : {true, false}) {
     mark_ignores_chance = ignores;
     Random random(1);
