@@ -90,23 +90,26 @@ def supervise(process, timeout, memory_cap):
     return None
 
 
+def environment_with(variables):
+    return {
+        name: value for name, value in os.environ.items()
+        if not name.startswith("GLEANER_") and name not in ("LD_PRELOAD", "WRAP")
+    } | variables
+
+
 def run(command, environment=None, *, cwd=None, check=True, timeout=40, memory_cap=1024 * MIB):
     """Runs in an empty directory and a process group of its own, and leaves neither behind."""
     __tracebackhide__ = True
     command = [str(word) for word in command]
     environment = environment or {}
-    inherited = {
-        name: value for name, value in os.environ.items()
-        if not name.startswith("GLEANER_") and name not in ("LD_PRELOAD", "WRAP")
-    }
     with (
         tempfile.TemporaryDirectory() as empty,
         tempfile.TemporaryFile("a+", errors="replace") as stdout,
         tempfile.TemporaryFile("a+", errors="replace") as stderr,
     ):
         process = subprocess.Popen(
-            command, env=inherited | environment, cwd=cwd or empty, stdin=subprocess.DEVNULL,
-            stdout=stdout, stderr=stderr, start_new_session=True,
+            command, env=environment_with(environment), cwd=cwd or empty,
+            stdin=subprocess.DEVNULL, stdout=stdout, stderr=stderr, start_new_session=True,
         )
         try:
             problem = supervise(process, timeout, memory_cap)

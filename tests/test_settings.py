@@ -1,10 +1,12 @@
 """Modes, triggers, the trace and bad input, as an operator sees them."""
 
+import json
 import re
+import time
 
 import pytest
 
-from harness import MIB, MODES, read_trace, run_scenario
+from harness import MIB, MODES, ROOT, START_LINE, read_trace, run_scenario
 
 # How long, in milliseconds, to wait for a cycle that must come and for one that must not.
 UNTIL_IT_COMES = 15_000
@@ -120,6 +122,43 @@ def test_trace_line_tells_the_cycle(barrier):
     assert cycle["forced"]
     assert 9 <= int(cycle["heap"]) <= 11 and 5 <= int(cycle["live"]) <= 7
     assert 3.5 < float(cycle["leaked"]) < 4.5 and 3 < float(cycle["parked"]) < 4.5
+
+
+def test_only_a_trace_says_that_gleaner_is_active():
+    assert run_scenario("leak_and_ask", 0, 4, GONE).stderr == ""
+    result = run_scenario("churn_without_growth", trace=1, mode="report", barrier="none")
+    start = START_LINE.fullmatch(result.stderr.rstrip("\n"))
+    assert start.groups() == (str(result.reports()[-1]["pid"]), "report", "none", "scenarios")
+
+
+def test_json_trace_tells_the_start_the_warnings_and_the_cycle(barrier):
+    before = time.time()
+    result = run_scenario("leak_and_ask", 6, 4, GONE, trace="json", barrier=barrier,
+                          spill_limit="1G", pause='"\n\xe9')
+    warning, start, cycle = events = [json.loads(line) for line in result.stderr.splitlines()]
+    seen = result.reports()[-1]
+    assert [event["event"] for event in events] == ["warning", "start", "cycle"]
+    assert {(event["gleaner_trace"], event["pid"]) for event in events} == {(1, seen["pid"])}
+    assert before * 1e6 <= start["time_us"] <= cycle["time_us"] <= time.time() * 1e6
+    assert warning["message"].startswith('GLEANER_PAUSE=""\\x0a\\xc3\\xa9"')
+    assert (start["mode"], start["barrier"]) == ("park", barrier)
+    assert (cycle["trigger"], cycle["barrier"], cycle["disk_limit"]) == ("forced", barrier, 1 << 30)
+    assert all(cycle[name] == seen[name] for name in ("leaked", "parked", "stops"))
+    assert 3 * MIB < cycle["disk"] <= cycle["parked"] and 6 * MIB < cycle["resident"] < 64 * MIB
+    phases = [cycle[f"{phase}_ns"] for phase in ("arm", "mark", "remark", "sweep")]
+    assert 0 < sum(phases) <= cycle["duration_ns"]
+    manual = (ROOT / "docs/trace.md").read_text()
+    assert [key for event in events for key in event if f"`{key}`" not in manual] == []
+
+
+@pytest.mark.parametrize("trigger, leak, options", [
+    ("growth", 80, {}), ("period", 20, {"period": "100ms"}),
+    ("memory_limit", 32, {"memory_limit": "90M"}),
+])
+def test_json_trace_names_the_trigger(trigger, leak, options):
+    result = run_scenario("grow_after_a_cycle", 64, leak, UNTIL_IT_COMES, trace="json", **options)
+    triggers = [json.loads(line).get("trigger") for line in result.stderr.splitlines()]
+    assert triggers[triggers.index("forced") + 1] == trigger
 
 
 def test_trace_numbers_every_cycle():

@@ -42,8 +42,27 @@ bool open_listener() {
          os::call(SYS_listen, listener.number(), kBacklog) == 0;
 }
 
+os::File accept_client() {
+  return os::File(os::call(SYS_accept4, listener.number(), nullptr, nullptr, kSocketFlags));
+}
+
 long receive(os::File socket, void* into, std::size_t size) {
   return os::call(SYS_recvfrom, socket.number(), into, size, MSG_DONTWAIT, nullptr, nullptr);
+}
+
+// A sandbox may allow a socket and yet refuse its use. Better no channel than one that is deaf.
+bool can_serve() {
+  for (const long number : {SYS_ppoll, SYS_getsockopt, SYS_recvfrom, SYS_sendmsg}) {
+    if (os::forbidden_calls.has(number)) return false;
+  }
+  os::File early = accept_client();
+  const bool accepts = early.is_open() || early.number() == -EAGAIN;
+  early.close();  // It will try again.
+  return accepts;
+}
+
+bool ring_bell() {
+  return os::call(SYS_sendto, orders.bell[1], "", 1, MSG_DONTWAIT | MSG_NOSIGNAL, nullptr, 0) == 1;
 }
 
 class Server {
@@ -73,7 +92,7 @@ class Server {
 
   // Returns false if trying again at once would fail again.
   bool admit() {
-    os::File client(os::call(SYS_accept4, listener.number(), nullptr, nullptr, kSocketFlags));
+    os::File client = accept_client();
     if (!client.is_open()) return client.number() == -EAGAIN;
     if (!may_be_served(client)) {
       turn_away(client, Status::kRefused);
@@ -127,7 +146,7 @@ bool give_order(std::uint32_t order) {
   constexpr int kMostWaits = 50;
   orders.state = order;
   os::wake(orders.state);
-  os::call(SYS_sendto, orders.bell[1], "", 1, MSG_DONTWAIT | MSG_NOSIGNAL, nullptr, 0);
+  ring_bell();
   for (int waits = 0; orders.state == order && waits < kMostWaits; ++waits) {
     os::wait_while(orders.state, order, 100 * kMillisecond);
   }
@@ -145,10 +164,9 @@ void start_server(const Config& config) {
   abandoned = false;
   orders.state = Orders::kNone;
   learn_user_namespace();
-  if (!open_listener() ||
+  if (!open_listener() || !can_serve() ||
       os::call(SYS_socketpair, AF_UNIX, SOCK_STREAM | kSocketFlags, 0, orders.bell.data()) != 0 ||
-      os::call(SYS_sendto, orders.bell[1], "", 1, MSG_DONTWAIT | MSG_NOSIGNAL, nullptr, 0) != 1 ||
-      thread.start(run_server) != 0) {
+      !ring_bell() || thread.start(run_server) != 0) {
     listener.close();
   }
 }

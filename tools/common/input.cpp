@@ -42,6 +42,14 @@ const char* utf16_encoding(std::string_view start) {
   return nullptr;
 }
 
+// As progress bars leave them. One at the very end waits for what follows it.
+void end_lines_at_lone_returns(std::string& text, std::size_t from) {
+  for (std::size_t at = text.find('\r', from); at < text.size() - 1 && at != std::string::npos;
+       at = text.find('\r', at + 1)) {
+    if (text[at + 1] != '\n' && text[at + 1] != '\r') text[at] = '\n';
+  }
+}
+
 }  // namespace
 
 std::string input_name(const std::string& path) { return path == "-" ? "standard input" : path; }
@@ -80,7 +88,7 @@ std::optional<std::string_view> Input::next_raw_line() {
   while (length == std::string::npos) {
     const std::size_t searched = text_.size() - position_;
     if (read_more()) {
-      length = text_.find('\n', searched);
+      length = text_.find('\n', searched > 0 ? searched - 1 : 0);
     } else if (text_.empty()) {
       return std::nullopt;
     } else {
@@ -116,6 +124,7 @@ bool Input::read_more() {
   }
   if (!std::exchange(started_, true)) choose_encoding();
   if (utf16_) convert_from(kept);
+  end_lines_at_lone_returns(text_, kept > 0 ? kept - 1 : 0);
   if (progress_) progress_->update(gzoffset(file_.get()));
   return true;
 }

@@ -13,9 +13,9 @@ namespace gleaner::tools::trace {
 
 // Its texts last only as long as the call that it is passed to.
 struct Event {
-  enum class Kind : std::uint8_t { kOther, kStart, kCycle, kWarning };
+  enum class Kind : std::uint8_t { kUnknown, kStart, kCycle, kWarning };
 
-  Kind kind = Kind::kOther;
+  Kind kind = Kind::kUnknown;
   bool is_json = false;
   std::uint64_t process = 0;  // Zero if the line does not say.
   Nanos unix_time = 0;        // The same.
@@ -35,6 +35,7 @@ using EventHandler = FunctionRef<void(const Event&)>;
 enum class Verdict : std::uint8_t {
   kForeign,
   kRead,
+  kUnknownKind,
   kDamaged,  // It is gleaner's, but cut short or changed.
   kFromGo,
   kNewerVersion,

@@ -104,6 +104,7 @@ struct JsonReader::Parser {
     if (kind == "start") event.kind = Event::Kind::kStart;
     if (kind == "warning") event.kind = Event::Kind::kWarning;
     if (event.kind == Event::Kind::kCycle && event.cycle.number == 0) return Verdict::kDamaged;
+    if (event.kind == Event::Kind::kUnknown) return Verdict::kUnknownKind;
     event.is_json = true;
     event.unix_time = static_cast<Nanos>(microseconds) * kMicrosecond;
     event.cycle.forced = event.cycle.trigger == "forced";

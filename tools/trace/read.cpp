@@ -135,6 +135,7 @@ struct FileFacts {
   std::size_t read = 0;
   std::size_t damaged = 0;
   std::size_t first_damaged = 0;
+  std::size_t unknown = 0;
   bool from_go = false;
   bool is_report = false;
   bool is_binary = false;
@@ -156,6 +157,7 @@ FileFacts read_file(const std::string& path, Sorter& sorter) {
     }
     facts.lines += line->text.empty() ? 0 : 1;
     facts.read += verdict == Verdict::kRead ? 1 : 0;
+    facts.unknown += verdict == Verdict::kUnknownKind ? 1 : 0;
     facts.from_go |= verdict == Verdict::kFromGo;
     if (verdict == Verdict::kDamaged && facts.damaged++ == 0)
       facts.first_damaged = input.line_number();
@@ -175,6 +177,7 @@ std::string why_no_trace(const FileFacts& facts) {
   if (facts.is_report) return "is a leak report, which `gleaner report` reads";
   if (facts.damaged > 0)
     return fmt::format("has no whole event: line {} is cut short or changed", facts.first_damaged);
+  if (facts.unknown > 0) return "has no other event";
   if (facts.from_go) return "holds the gctrace of a Go program, and none of gleaner's";
   return "holds no line of gleaner's; was GLEANER_TRACE set, and is this where GLEANER_LOG or "
          "standard error went?";
@@ -192,6 +195,10 @@ Trace read_trace(const std::vector<std::string>& paths, bool keeps_cycles) {
     if (!seen.insert(std::filesystem::weakly_canonical(path, missing)).second && !missing) continue;
     const FileFacts facts = read_file(path, sorter);
     any_event |= facts.read > 0;
+    if (facts.unknown > 0) {
+      print_note(fmt::format("{}: left out {} of a kind that this version does not know",
+                             input_name(path), format_count(facts.unknown, "event")));
+    }
     if (facts.read == 0) {
       useless.push_back(input_name(path) + " " + why_no_trace(facts));
     } else if (facts.damaged > 0) {

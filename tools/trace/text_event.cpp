@@ -153,7 +153,7 @@ Verdict read_text_line(std::string_view line, EventHandler handle) {
     if (attempt != Verdict::kForeign) verdict = attempt;
   }
   const std::size_t at = line.rfind("gleaner: ");
-  if (at == kAbsent) return verdict;
+  if (at == kAbsent) return line.find("longest stop") != kAbsent ? Verdict::kDamaged : verdict;
   handle(read_message(line.substr(at)));
   return Verdict::kRead;
 }

@@ -86,6 +86,9 @@ void write_run(std::FILE* out, const Run& run) {
   line("Cycles", fmt::format("{} confirmed, {} survey only, {} cancelled",
                              count(run.totals.cycles - run.totals.surveys),
                              count(run.totals.surveys), count(run.totals.cancelled)));
+  const double missing =
+      run.last_number - run.first_number + 1 - run.totals.cycles - run.totals.cancelled;
+  if (missing > 0) line("Missing", count(missing) + " between those, so the sums are too low");
   line("Cancelled", listed(run.cancellations));
   line("Triggers", listed(run.triggers));
   line("Barrier", listed(run.barriers));

@@ -1,3 +1,4 @@
 unit_sources += files(
+  'json_trace_test.cpp',
   'trace_test.cpp',
 )
