@@ -55,8 +55,9 @@ def test_run_has_a_flag_for_every_variable():
 
 
 @pytest.mark.parametrize("options, message", [
-    (["--mode", "prak"], "park, reclaim"), (["--period=5"], "its unit"), (["--mdoe", "off"], "mdoe"),
-    (["--trace", "jsn"], "json"), (["--log", ""], "--log"), (["--pause"], "--pause"),
+    (["--mode", "prak"], "park, reclaim"), (["--period=5"], "its unit"),
+    (["--mdoe", "off"], "mdoe"), (["--trace", "jsn"], "json"), (["--log", ""], "--log"),
+    (["--pause"], "--pause"),
 ])
 def test_run_checks_options_before_the_program_starts(options, message):
     assert message in complaint("run", *options, "--", "echo", "started", status=125)
@@ -296,7 +297,8 @@ def test_trace_tells_processes_apart(save):
     def leaks(lines):
         return [process["leaked_bytes"] // MIB for process in summary(save(lines))["processes"]]
 
-    assert leaks(json_cycle(n, pid=pid, leaked=pid * MIB) for n in (1, 2) for pid in (3, 4)) == [8, 6]
+    assert leaks(json_cycle(n, pid=pid, leaked=pid * MIB) for n in (1, 2)
+                 for pid in (3, 4)) == [8, 6]
     assert leaks(json_cycle(n) for n in (1, 2, 3, 1, 2)) == [30, 20]
     assert leaks(text_cycle(n + ahead, leaked=size) for n in (1, 2, 3)
                  for ahead, size in ((0, 1), (50, 2))) == [6, 3]
@@ -352,7 +354,8 @@ def test_trace_says_what_it_left_out(save):
 
 
 def test_trace_without_cycles_says_why(save):
-    assert "ran no cycle" in gleaner("trace", save(gleaner("run", "--trace", "/bin/true").stderr)).stdout
+    log = save(gleaner("run", "--trace", "/bin/true").stderr)
+    assert "ran no cycle" in gleaner("trace", log).stdout
 
 
 def test_trace_sends_no_control_character_to_the_terminal(save):
@@ -392,7 +395,8 @@ import ctypes, os, struct, sys
 steps = [(0x20, 0, 0, 0), (0x15, 0, 1, 323), (6, 0, 0, 0x50001), (6, 0, 0, 0x7fff0000)]
 code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
 prctl = ctypes.CDLL(None).prctl
-assert prctl(38, 1, 0, 0, 0) == prctl(22, 2, struct.pack("HP", 4, ctypes.addressof(code)), 0, 0) == 0
+assert prctl(38, 1, 0, 0, 0) == 0
+assert prctl(22, 2, struct.pack("HP", 4, ctypes.addressof(code)), 0, 0) == 0
 os.execv(sys.argv[1], sys.argv[1:])
 """
 
@@ -406,7 +410,7 @@ def test_doctor_names_the_barrier_that_a_program_gets():
     seen = findings(gleaner("doctor"))
     (cycle,), _ = read_trace(gleaner("run", "--trace", *LEAKER).stderr)
     assert "the one in use" in seen[f"barrier {cycle['barrier']}"][1]
-    assert [seen[name][0] for name in ("spill directory", "call stacks", "live channel")] == ["ok"] * 3
+    assert {seen[name][0] for name in ("spill directory", "call stacks", "live channel")} == {"ok"}
 
 
 def test_doctor_tells_why_a_barrier_does_not_work():

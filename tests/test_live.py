@@ -241,7 +241,7 @@ def test_it_takes_no_descriptor_of_the_programs(stage):
 def test_forked_child_answers_for_itself(stage):
     parent = stage.start()
     child = parent.do("os.fork() or (leak(4), libc.gleaner_collect(), libc.pause())")
-    await_that(lambda: json.loads(stage.ask("stats", "-f", "json", child).stdout).get("cycles") == 2)
+    await_that(lambda: '"cycles":2,' in stage.ask("stats", "-f", "json", child).stdout)
     assert stage.stats(parent)["cycles"] == 1
 
 
