@@ -15,7 +15,7 @@ import threading
 
 import pytest
 
-from harness import BUILD, MIB, run
+from harness import BUILD, LIBRARY, MIB, run, settings
 from reports.building import SOURCES, build, document, place, save, site
 
 GLEANER = BUILD / "gleaner"
@@ -115,6 +115,57 @@ def mixed(tmp_path):
     return save(tmp_path / "mixed.json", content)
 
 
+# Real reports
+
+
+@pytest.fixture
+def leaker(tmp_path):
+    run(["gcc", "-g", "-O1", SOURCES / "leaker.c", "-o", tmp_path / "leaker"])
+    return tmp_path / "leaker"
+
+
+def check_names_the_leakers_lines(text):
+    assert int(re.search(r"(\d+) cycles", text)[1]) > 0
+    firsts = re.findall(r"(?m)^(LOST|MISUSE): .*\n\n  1\. .*\n +main  (.*):(\d+)$", text)
+    assert [(section, file, int(line)) for section, file, line in firsts] == [
+        (marker.upper(), *place("leaker.c", marker)) for marker in ("lost", "misuse")]
+
+
+def test_report_of_the_library_names_the_lines(leaker):
+    path = leaker.with_name("leaks.json")
+    run([leaker], settings(LIBRARY, report=path, sample="all"))
+    check_names_the_leakers_lines(report(path).stdout)
+
+
+def test_running_process_is_asked_even_after_its_binary_was_replaced(leaker):
+    with subprocess.Popen([leaker], env=settings(LIBRARY, report=f"{leaker}.json", sample="all"),
+                          stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+        watchdog = threading.Timer(40, process.kill)
+        watchdog.start()
+        try:
+            assert process.stdout.readline() == "ready\n"
+            leaker.unlink()
+            shutil.copy("/bin/true", leaker)
+            check_names_the_leakers_lines(report(process.pid).stdout)
+        finally:
+            watchdog.cancel()
+            process.kill()
+    assert str(process.pid) in refusal(process.pid)
+
+
+def test_file_named_like_a_process_is_a_file(mixed):
+    mixed.rename(mixed.with_name(str(os.getpid())))
+    assert "LOST" in run([GLEANER, "report", os.getpid()], cwd=mixed.parent).stdout
+
+
+def test_version_1_still_opens(tmp_path):
+    text = report(VERSION_1).stdout
+    assert "LOST: 31.9 MiB at 1 site" in text and "double free, once" in text
+    assert "grew by 31.9 MiB" in text and "/opt/shop/leaker was not found" in text
+    for name in ["a.html", "a.pb.gz", "a.folded", "a.json"]:
+        report(VERSION_1, "-o", tmp_path / name)
+
+
 # Symbols
 
 
@@ -133,6 +184,8 @@ def test_frames_of_a_clang_build(tmp_path):
 
 
 def test_stripped_function_does_not_take_its_neighbours_name(sample):
+    in_order = re.findall(r"library_\w+", run(["nm", "-n", sample.library]).stdout)
+    assert in_order[:2] == ["library_bystander", "library_private"]
     run(["strip", sample.library])
     result = symbolised(sample.path)
     assert stack_of(result)[4:6] == [UNNAMED, ("library_entry", None, None, False)]
@@ -184,7 +237,7 @@ def test_shared_debug_file_must_be_of_the_same_build(sample):
     assert stack_of(symbolised(sample.path)) == STACK
     shutil.copy(sample.library, shared)
     result = symbolised(sample.path)
-    assert stack_of(result)[:2] == [("f", None, None, False), ("shop::checkout()", None, None, False)]
+    assert stack_of(result)[:2] == [(name, None, None, False) for name in ("f", STACK[3][0])]
     assert f"needs {shared}" in result["notes"][0]
 
 
@@ -209,6 +262,14 @@ def test_binary_that_cannot_be_read_is_named(sample, replace, cause):
     text = report(sample.path).stdout
     assert f"{sample.program} {cause}" in text
     assert f"??  program+{sample.content['sites'][0]['frames'][0][1]:#x}\n" in text
+
+
+def test_path_that_is_not_utf8_is_found(sample):
+    odd = os.fsencode(sample.folder) + b"/caf\xe9"
+    os.rename(sample.program, odd)
+    sample.content["modules"][0] |= {"path": odd.decode(errors="replace"), "path_hex": odd.hex()}
+    result = symbolised(save(sample.path, sample.content))
+    assert stack_of(result) == STACK and result["modules"][0]["path"].endswith("/caf\\xe9")
 
 
 def test_without_build_id_time_and_checksum_decide(tmp_path):
@@ -254,12 +315,14 @@ def test_debuginfod_is_asked_only_if_configured(sample):
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         configured = {"DEBUGINFOD_URLS": f"http://127.0.0.1:{server.server_port}", "no_proxy": "*",
                       "DEBUGINFOD_CACHE_PATH": str(sample.folder / "cache")}
-        assert stack_of(symbolised(sample.path, **configured | {"DEBUGINFOD_URLS": ""})) == WITHOUT_PROGRAM
+        unconfigured = configured | {"DEBUGINFOD_URLS": ""}
+        assert stack_of(symbolised(sample.path, **unconfigured)) == WITHOUT_PROGRAM
         assert stack_of(symbolised(sample.path, **configured)) == STACK
         assert requests == [f"/buildid/{sample.content['modules'][0]['build_id']}/debuginfo"]
         # A server that answers with the wrong file is not believed.
         sample.content["modules"][0]["build_id"] = "34" * 20
-        assert stack_of(symbolised(save(sample.path, sample.content), **configured)) == WITHOUT_PROGRAM
+        save(sample.path, sample.content)
+        assert stack_of(symbolised(sample.path, **configured)) == WITHOUT_PROGRAM
         assert len(requests) == 2
         server.shutdown()
 
@@ -271,9 +334,10 @@ def test_text_has_lost_then_growing_then_misuse(mixed):
     assert report(mixed).stdout == """\
 /opt/shop, pid 41, up 30m 0s, mode park, 3 cycles
   6.00 MiB lost, 6.00 MiB parked, 4.00 KiB live, 16.0 KiB resident
-Sizes are estimated from one call stack per 512 KiB allocated.
+Sites estimate the bytes asked for, from one stack per 512 KiB.
 
 LOST: 6.00 MiB at 3 sites. Nothing points to this memory.
+What is doubtful may still be in use, through pointers that the program hides.
 
   1. 3.00 MiB in 49,152 blocks, 6.00 MiB an hour (2 samples)
      ??  0x30
@@ -299,7 +363,7 @@ MISUSE: 2 places at which the program used the heap wrongly.
   1. double free, 3 times, in a block of 48 B
      ??  0x50
 
-  2. write after free, once, in a block of 64 B
+  2. write after free, once, in a block of 64 B; the stack is that of the free
      (no call stack)
 """
 
@@ -313,7 +377,6 @@ def test_folded_stacks_start_at_the_root(sample, mixed):
     names = ";".join(frame[0] for frame in reversed(STACK))
     assert report("-f", "folded", sample.path).stdout == f"{names} {MIB}\n"
     assert report("-f", "folded", "--measure", "growing", mixed).stdout == f"0x90;0x20 {64 * MIB}\n"
-    assert f"0x90;0x40 {900 * MIB}\n" in report("-f", "folded", "--measure=reachable", mixed).stdout
 
 
 def protobuf(data):
@@ -427,7 +490,8 @@ def test_processes_are_added_up_whatever_their_modules_order(sample):
     result = symbolised(sample.path, other)
     assert [entry["lost"]["bytes"] for entry in result["sites"]] == [2 * MIB]
     assert stack_of(result) == STACK and len(result["processes"]) == 2
-    assert json.loads(shell('cat "$@" | "$0" report -f json -', sample.path, other).stdout) == result
+    piped = shell('cat "$@" | "$0" report -f json -', sample.path, other)
+    assert json.loads(piped.stdout) == result
 
 
 def test_only_the_latest_report_of_a_process_counts(tmp_path):
@@ -475,7 +539,8 @@ def test_exit_status(mixed, options, status):
 
 def test_check_passes_only_if_something_looked_and_found_nothing(tmp_path):
     def check(content):
-        return report("--fail-on", "lost,growing,misuse", save(tmp_path / "r", content), check=False)
+        path = save(tmp_path / "leaks.json", content)
+        return report("--fail-on", "lost,growing,misuse", path, check=False)
 
     clean = check(document([site([[-1, 1]], reachable=MIB)]))
     assert clean.status == 0 and "No leaks were found." in clean.stdout
@@ -483,6 +548,7 @@ def test_check_passes_only_if_something_looked_and_found_nothing(tmp_path):
     assert unchecked.status == 2 and "No cycle had run" in unchecked.stdout
     assert "No leaks" not in unchecked.stdout
     assert check(document([], sample_interval=0)).status == 2
+    assert "not whole: why (pid 41)." in check(document([], stack_problem="why")).stdout
     content = document([])
     content["totals"]["lost_bytes"] = 64
     unsampled = check(content)

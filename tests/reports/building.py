@@ -59,7 +59,9 @@ def build(folder, *flags, compiler="gcc"):
     folder.mkdir(exist_ok=True)
     program, library = folder / "program", folder / "library.so"
     common = [compiler, "-g", "-O2"]
-    run([*common, *flags, "-shared", "-fPIC", SOURCES / "library.c", "-o", library], cwd=folder)
+    in_order = ["-fno-toplevel-reorder"] * (compiler == "gcc")
+    run([*common, *in_order, *flags, "-shared", "-fPIC", SOURCES / "library.c", "-o", library],
+        cwd=folder)
     run([*common, "-fno-exceptions", *flags, SOURCES / "program.cpp", library, "-o", program],
         cwd=folder)
     paths = [str(program), str(library)]
