@@ -46,7 +46,8 @@ esac
 barriers=mprotect,uffd,none expected=uffd
 [ -z "${WITHOUT_UFFD:-}" ] || barriers=mprotect,none expected=mprotect
 chosen=$("${confine[@]}" env LD_PRELOAD="$copy/build/libgleaner.so" GLEANER_TRACE=1 \
-  timeout 120 build/tests/preload/scenarios leaks_leave 2>&1 | grep -oP 'barrier \K\w+' | sort -u)
+  timeout 120 build/tests/preload/scenarios leaks_leave 2>&1 |
+  grep -oP 'dirty pages, barrier \K\w+' | sort -u)
 echo "As $("${confine[@]}" id -un), GLEANER_BARRIER=auto takes $chosen."
 [ "$chosen" = "$expected" ]
 
