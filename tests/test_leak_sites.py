@@ -160,6 +160,14 @@ def test_small_leak_is_confirmed_for_a_report(report_of):
     expect_lost(report, "lose", 100, 40)
 
 
+def test_a_leak_starts_sampling_by_itself(start):
+    [line] = start("asked_afterwards", report="off", sample="64K").stdout.splitlines()
+    stack, size = line.rsplit(" ", 1)
+    assert stack.endswith(";lose;xmalloc")
+    # The first of five rounds is what started it.
+    assert int(size) == pytest.approx(4 * 8_000_000, rel=0.15)
+
+
 def test_each_process_has_its_own_report(start, tmp_path):
     start("forking_server", report="%p.json")
     reports = [Report(path) for path in tmp_path.iterdir()]

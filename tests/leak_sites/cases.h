@@ -6,8 +6,12 @@
 
 #include "include/gleaner.h"
 
-// A function that is looked for in the report, by name.
+// A function that is looked for in the report by name, so it must not be merged with its like.
+#if defined(__clang__)
 #define SITE extern "C" [[gnu::noinline]]
+#else
+#define SITE extern "C" [[gnu::noipa]]
+#endif
 
 #define CASE(name)                            \
   static void name();                         \

@@ -1,7 +1,6 @@
 # Built as a distribution would, so without frame pointers. Their calls must stay calls.
-as_shipped = ['-fomit-frame-pointer', '-fno-optimize-sibling-calls', '-fno-ipa-icf', '-fno-builtin',
+as_shipped = ['-fomit-frame-pointer', '-fno-optimize-sibling-calls', '-fno-builtin',
   '-U_FORTIFY_SOURCE', '-g1']
-as_shipped = cpp.get_supported_arguments(as_shipped)
 
 executable('leak-sites', 'cases.cpp', 'hazards.cpp', 'leaks.cpp', 'processes.cpp',
   include_directories: root_include,
