@@ -14,21 +14,12 @@ extern "C" [[noreturn]] void __chk_fail();
 
 namespace {
 
+// The offset with which preadv2 and pwritev2 work on pipes and sockets.
+constexpr off_t kAsStream = -1;
+
 size_t checked(size_t size, size_t room) {
   if (size > room) __chk_fail();
   return size;
-}
-
-// For calls that keep their own place, and that a signal may cut short. `call(done)` does the rest.
-template <typename Call>
-ssize_t in_full(int file, size_t size, Call call) {
-  size_t done = 0;
-  for (gleaner::world::InterruptionWatch watch;;) {
-    const ssize_t result = Transfer(file, kOut).once([&] { return call(done); });
-    if (result <= 0) return done > 0 ? static_cast<ssize_t>(done) : result;
-    done += result;
-    if (done >= size || !watch.only_stopped()) return static_cast<ssize_t>(done);
-  }
 }
 
 }  // namespace
@@ -40,6 +31,8 @@ ssize_t in_full(int file, size_t size, Call call) {
   vector(data, size, [&](const iovec* part, int left) { return GLEANER_NEXT(name)(__VA_ARGS__); })
 #define MESSAGE(name, ...) \
   message(data, [&](auto* part) { return GLEANER_NEXT(name)(__VA_ARGS__); })
+#define IN_FULL(name, ...) \
+  in_full(size, [&](size_t done) { return GLEANER_NEXT(name)(__VA_ARGS__); })
 #define ONCE(name, ...) once([&] { return GLEANER_NEXT(name)(__VA_ARGS__); })
 
 // clang-format off
@@ -48,6 +41,8 @@ GLEANER_EXPORT ssize_t readv(int file, const iovec* data, int size) { return Tra
 GLEANER_EXPORT ssize_t recv(int file, void* data, size_t size, int flags) { return Transfer(file, kIn, flags).FLAT(recv, file, part, left, flags); }
 GLEANER_EXPORT ssize_t recvfrom(int file, void* data, size_t size, int flags, sockaddr* peer, socklen_t* length) { return Transfer(file, kIn, flags).FLAT(recvfrom, file, part, left, flags, peer, length); }
 GLEANER_EXPORT ssize_t recvmsg(int file, msghdr* data, int flags) { return Transfer(file, kIn, flags).MESSAGE(recvmsg, file, part, flags); }
+GLEANER_EXPORT ssize_t preadv2(int file, const iovec* data, int size, off_t at, int flags) { return at != kAsStream ? GLEANER_NEXT(preadv2)(file, data, size, at, flags) : Transfer(file, kIn).VECTOR(preadv2, file, part, left, at, flags); }
+GLEANER_EXPORT int recvmmsg(int file, mmsghdr* data, unsigned count, int flags, timespec* timeout) { return Transfer(file, kIn, flags).receive_batch(data, count, timeout, [&](mmsghdr* part, unsigned left) { return long{GLEANER_NEXT(recvmmsg)(file, part, left, flags, timeout)}; }); }
 GLEANER_EXPORT int accept(int file, sockaddr* peer, socklen_t* length) { return Transfer(file, kIn).ONCE(accept, file, peer, length); }
 GLEANER_EXPORT int accept4(int file, sockaddr* peer, socklen_t* length, int flags) { return Transfer(file, kIn).ONCE(accept4, file, peer, length, flags); }
 
@@ -56,31 +51,24 @@ GLEANER_EXPORT ssize_t writev(int file, const iovec* data, int size) { return Tr
 GLEANER_EXPORT ssize_t send(int file, const void* data, size_t size, int flags) { return Transfer(file, kOut, flags).FLAT(send, file, part, left, flags); }
 GLEANER_EXPORT ssize_t sendto(int file, const void* data, size_t size, int flags, const sockaddr* peer, socklen_t length) { return Transfer(file, kOut, flags).FLAT(sendto, file, part, left, flags, peer, length); }
 GLEANER_EXPORT ssize_t sendmsg(int file, const msghdr* data, int flags) { return Transfer(file, kOut, flags).MESSAGE(sendmsg, file, part, flags); }
-GLEANER_EXPORT int sendmmsg(int file, mmsghdr* data, unsigned count, int flags) { return Transfer(file, kOut, flags).ONCE(sendmmsg, file, data, count, flags); }
+GLEANER_EXPORT ssize_t pwritev2(int file, const iovec* data, int size, off_t at, int flags) { return at != kAsStream ? GLEANER_NEXT(pwritev2)(file, data, size, at, flags) : Transfer(file, kOut).VECTOR(pwritev2, file, part, left, at, flags); }
+GLEANER_EXPORT int sendmmsg(int file, mmsghdr* data, unsigned count, int flags) { return Transfer(file, kOut, flags).send_batch(data, count, [&](mmsghdr* part, unsigned left) { return long{GLEANER_NEXT(sendmmsg)(file, part, left, flags)}; }); }
 GLEANER_EXPORT int connect(int file, const sockaddr* peer, socklen_t length) { return Transfer(file, kConnect).ONCE(connect, file, peer, length); }
 
-GLEANER_EXPORT ssize_t sendfile(int to, int from, off_t* offset, size_t size) noexcept { return in_full(to, size, [&](size_t done) { return GLEANER_NEXT(sendfile)(to, from, offset, size - done); }); }
-GLEANER_EXPORT ssize_t sendfile64(int to, int from, off64_t* offset, size_t size) noexcept { return sendfile(to, from, offset, size); }
-GLEANER_EXPORT ssize_t getrandom(void* data, size_t size, unsigned flags) { return in_full(-1, size, [&](size_t done) { return GLEANER_NEXT(getrandom)(static_cast<char*>(data) + done, size - done, flags); }); }
+GLEANER_EXPORT ssize_t splice(int from, off64_t* from_at, int to, off64_t* to_at, size_t size, unsigned flags) { return Transfer(from, kIn).once_into(to, [&] { return GLEANER_NEXT(splice)(from, from_at, to, to_at, size, flags); }); }
+GLEANER_EXPORT ssize_t sendfile(int to, int from, off_t* at, size_t size) noexcept { return Transfer(to, kOut).IN_FULL(sendfile, to, from, at, size - done); }
+GLEANER_EXPORT ssize_t copy_file_range(int from, off64_t* from_at, int to, off64_t* to_at, size_t size, unsigned flags) { return Transfer(to, kOut).IN_FULL(copy_file_range, from, from_at, to, to_at, size - done, flags); }
+GLEANER_EXPORT ssize_t getrandom(void* data, size_t size, unsigned flags) { return Transfer(-1, kIn).IN_FULL(getrandom, static_cast<char*>(data) + done, size - done, flags); }
 
+// Other names for the same calls.
+GLEANER_EXPORT ssize_t sendfile64(int to, int from, off64_t* at, size_t size) noexcept { return sendfile(to, from, at, size); }
+GLEANER_EXPORT ssize_t preadv64v2(int file, const iovec* data, int size, off64_t at, int flags) { return preadv2(file, data, size, at, flags); }
+GLEANER_EXPORT ssize_t pwritev64v2(int file, const iovec* data, int size, off64_t at, int flags) { return pwritev2(file, data, size, at, flags); }
+GLEANER_EXPORT ssize_t __read(int file, void* data, size_t size) { return read(file, data, size); }
+GLEANER_EXPORT ssize_t __write(int file, const void* data, size_t size) { return write(file, data, size); }
+GLEANER_EXPORT ssize_t __send(int file, const void* data, size_t size, int flags) { return send(file, data, size, flags); }
+GLEANER_EXPORT int __connect(int file, const sockaddr* peer, socklen_t length) { return connect(file, peer, length); }
 GLEANER_EXPORT ssize_t __read_chk(int file, void* data, size_t size, size_t room) { return read(file, data, checked(size, room)); }
 GLEANER_EXPORT ssize_t __recv_chk(int file, void* data, size_t size, size_t room, int flags) { return recv(file, data, checked(size, room), flags); }
 GLEANER_EXPORT ssize_t __recvfrom_chk(int file, void* data, size_t size, size_t room, int flags, sockaddr* peer, socklen_t* length) { return recvfrom(file, data, checked(size, room), flags, peer, length); }
 // clang-format on
-
-// Interrupted after its first message, it returns early and saves the error for the next call.
-GLEANER_EXPORT int recvmmsg(int file, mmsghdr* data, unsigned count, int flags, timespec* timeout) {
-  unsigned done = 0;
-  for (gleaner::world::InterruptionWatch watch;;) {
-    const int result =
-        Transfer(file, kIn, flags).ONCE(recvmmsg, file, data + done, count - done, flags, timeout);
-    if (result <= 0) return done > 0 ? static_cast<int>(done) : result;
-    done += result;
-    const bool waits_for_all = (flags & (MSG_WAITFORONE | MSG_DONTWAIT)) == 0 &&
-                               (timeout == nullptr || gleaner::os::to_nanos(*timeout) > 0);
-    if (done >= count || !waits_for_all || !watch.only_stopped()) return static_cast<int>(done);
-    int saved_error = 0;
-    socklen_t size = sizeof saved_error;
-    gleaner::os::call(SYS_getsockopt, file, SOL_SOCKET, SO_ERROR, &saved_error, &size);
-  }
-}

@@ -1,9 +1,11 @@
 // Calls that leave a pointer with the kernel. See scanner/roots/kernel_held.h.
 #include "scanner/roots/kernel_held.h"
 
+#include <fcntl.h>
 #include <mqueue.h>
 #include <pthread.h>
 #include <sys/epoll.h>
+#include <sys/eventfd.h>
 
 #include <csignal>
 #include <ctime>
@@ -59,6 +61,18 @@ GLEANER_EXPORT int mq_timedsend(mqd_t queue, const char* message, size_t size, u
 GLEANER_EXPORT int mq_send(mqd_t queue, const char* message, size_t size, unsigned priority) {
   const int result = GLEANER_NEXT(mq_send)(queue, message, size, priority);
   if (result == 0) roots::hold_in_transit(message, size);
+  return result;
+}
+
+GLEANER_EXPORT int eventfd_write(int file, eventfd_t value) {
+  if (roots::tracks_transit()) roots::hold_in_transit(&value, sizeof value);
+  return GLEANER_NEXT(eventfd_write)(file, value);
+}
+
+// The pipe refers to the memory itself, which must keep its bytes until they have been read.
+GLEANER_EXPORT ssize_t vmsplice(int pipe, const iovec* pieces, size_t count, unsigned flags) {
+  const ssize_t result = GLEANER_NEXT(vmsplice)(pipe, pieces, count, flags);
+  if (result > 0 && roots::tracks_transit()) roots::hold_in_transit(pieces, count * sizeof *pieces);
   return result;
 }
 

@@ -60,8 +60,21 @@ long change_identity(long number, const Arguments& arguments, Call call) {
   return result;
 }
 
+long between_cycles(Call call) {
+  const scanner::CollectorAtRest resting;
+  return call();
+}
+
 long without_collector(Call call) {
   const scanner::WithoutCollector absent;
+  return call();
+}
+
+// Once its children are bound for another PID namespace, a thread can start no more threads. But
+// only a process with one thread may have a new user namespace.
+long leave_namespaces(long flags, Call call) {
+  if ((flags & (CLONE_NEWPID | CLONE_NEWUSER)) != CLONE_NEWPID) return without_collector(call);
+  scanner::open_collector_files();
   return call();
 }
 
@@ -73,7 +86,7 @@ long control_process(const Arguments& arguments, Call call) {
       return arguments[2] != 0 ? install_filter(arguments[2], call) : call();
     case PR_SET_SYSCALL_USER_DISPATCH:
       barrier::forbid_call_traps();
-      return without_collector(call);
+      return between_cycles(call);
     case PR_CAPBSET_DROP:
     case PR_SET_KEEPCAPS:
     case PR_SET_SECUREBITS:
@@ -125,11 +138,11 @@ long change_process(long number, const Arguments& arguments, Call call) {
       const long result = call();
       if (result != -1 || errno != EFAULT) return result;
       errno = saved_errno;
-      return without_collector(call);
+      return between_cycles(call);
     }
     case SYS_userfaultfd:
       roots::leave_roots_unwatched();
-      return without_collector(call);
+      return between_cycles(call);
     case SYS_madvise:
       return advise(memory, static_cast<int>(arguments[2]), call);
     case SYS_mlockall: case SYS_munlockall: {
@@ -142,7 +155,9 @@ long change_process(long number, const Arguments& arguments, Call call) {
     case SYS_setuid: case SYS_setgid: case SYS_setreuid: case SYS_setregid: case SYS_setresuid:
     case SYS_setresgid: case SYS_setgroups: case SYS_capset:
       return change_identity(number, arguments, call);
-    case SYS_unshare: case SYS_setns: case SYS_landlock_restrict_self:
+    case SYS_unshare:
+      return leave_namespaces(arguments[0], call);
+    case SYS_setns: case SYS_landlock_restrict_self:
       return without_collector(call);
     case SYS_chroot: case SYS_pivot_root:
       scanner::open_collector_files();

@@ -28,7 +28,7 @@ constinit thread_local Listed* listed = nullptr;
 
 void keep_off_signal_stacks() {
   if (!world::signal_stacks_are_trusted()) return;
-  const scanner::WithoutCollector absent;
+  const scanner::CollectorAtRest resting;
   world::distrust_signal_stacks();
 }
 
@@ -83,7 +83,7 @@ long change_signal_stack(const stack_t* next, stack_t* before, FunctionRef<long(
 }
 
 void give_up_signal_stack_in(Range memory) {
-  if ((memory == heap::heap_range() ? registered : registered.within(memory)).empty()) return;
+  if (registered.within(memory).empty()) return;
   const int saved_errno = errno;
   const stack_t none{.ss_sp = nullptr, .ss_flags = SS_DISABLE, .ss_size = 0};
   if (GLEANER_NEXT(sigaltstack)(&none, nullptr) == 0) note_signal_stack({});

@@ -16,8 +16,7 @@ namespace gleaner::interpose {
 // `call()` is sigaltstack, with these arguments.
 long change_signal_stack(const stack_t* next, stack_t* before, FunctionRef<long()> call);
 
-// Unregisters this thread's signal stack, if it lies in `memory`. The whole heap stands for the
-// end of the thread.
+// Unregisters this thread's signal stack, if it lies in `memory`.
 void give_up_signal_stack_in(Range memory);
 
 // Before `memory` is unmapped, moved or made unwritable.

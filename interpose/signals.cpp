@@ -8,7 +8,7 @@
 #include "interpose/export.h"
 #include "interpose/signal_stack.h"
 #include "scanner/collector.h"
-#include "scanner/roots/roots.h"
+#include "scanner/roots/stacks.h"
 #include "scanner/world/signal_actions.h"
 
 using namespace gleaner;
@@ -119,7 +119,7 @@ GLEANER_EXPORT int siginterrupt(int signal, int interrupts) noexcept {
 GLEANER_EXPORT int pthread_cancel(pthread_t thread) {
   static constinit std::atomic<bool> installed{false};
   if (installed || thread == pthread_self()) return GLEANER_NEXT(pthread_cancel)(thread);
-  const scanner::WithoutCollector absent;
+  const scanner::CollectorAtRest resting;
   const int result = GLEANER_NEXT(pthread_cancel)(thread);
   installed = true;
   return result;

@@ -24,6 +24,7 @@
 #include "scanner/misuse.h"
 #include "scanner/parking/parker.h"
 #include "scanner/roots/async_io.h"
+#include "scanner/roots/stacks.h"
 #include "scanner/sandbox.h"
 #include "scanner/watched_frees.h"
 
@@ -46,6 +47,10 @@ constinit const heap::Hooks heap::hooks{
     .grew = scanner::heap_grew,
     .before_writing = barrier::unprotect_early,
     .let_go_of_pins = interpose::give_up_signal_stack_in,
+    .thread_ends =
+        [] {
+          interpose::give_up_signal_stack_in({0, SIZE_MAX}), roots::note_thread_end();
+        },
     .made_new = [](Range block) { barrier::unscanned.add(block); },
     .sampled = sampling::take_sample,
     .watch = scanner::watch_freed_block,

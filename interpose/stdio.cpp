@@ -1,5 +1,5 @@
-// stdio reads and writes by calls inside glibc, which no wrapper sees. On a socket with a timeout a
-// stop would fail them with EINTR, so once a program sets one we step into stdio's function table.
+#include "interpose/stdio.h"
+
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -8,6 +8,7 @@
 
 #include "interpose/export.h"
 #include "interpose/transfer.h"
+#include "lib/os/file.h"
 
 extern "C" {
 ssize_t _IO_file_read(FILE*, void*, ssize_t);
@@ -18,9 +19,11 @@ namespace gleaner::interpose {
 namespace {
 
 ssize_t read_for_stream(FILE* stream, void* data, ssize_t size) {
-  return Transfer(stream->_fileno, Direction::kIn).once([&] {
+  const ssize_t result = Transfer(stream->_fileno, Direction::kIn).once([&] {
     return GLEANER_NEXT(_IO_file_read)(stream, data, size);
   });
+  if (result > 0 && roots::tracks_transit()) roots::note_arrival(data, result);
+  return result;
 }
 
 // glibc's goes on until all is written or a call fails, and then marks the stream. If a stop was
@@ -31,6 +34,7 @@ ssize_t write_for_stream(FILE* stream, const void* data, ssize_t size) {
   const int saved_errno = errno;
   world::InterruptionWatch watch;
   ssize_t done = GLEANER_NEXT(_IO_file_write)(stream, data, size);
+  if (done > 0 && roots::tracks_transit()) roots::hold_in_transit(data, done);
   if (done == size || errno != EINTR || !watch.explains_interruption()) return done;
   errno = saved_errno;
   while (done < size) {
@@ -45,19 +49,32 @@ ssize_t write_for_stream(FILE* stream, const void* data, ssize_t size) {
 void step_into_stdio() {
   static constinit std::atomic<bool> done{false};
   if (done) return;
-  replace_in_libc_table("_IO_file_jumps", "_IO_file_read",
-                        reinterpret_cast<Address>(read_for_stream));
-  replace_in_libc_table("_IO_file_jumps", "_IO_file_write",
-                        reinterpret_cast<Address>(write_for_stream));
+  for (const char* table : {"_IO_file_jumps", "_IO_wfile_jumps"}) {
+    replace_in_libc_table(table, "_IO_file_read", reinterpret_cast<Address>(read_for_stream));
+    replace_in_libc_table(table, "_IO_file_write", reinterpret_cast<Address>(write_for_stream));
+  }
   done = true;
 }
 
 }  // namespace
+
+void note_socket_option(int level, int name) {
+  if (level == SOL_SOCKET && (name == SO_RCVTIMEO || name == SO_SNDTIMEO)) step_into_stdio();
+}
+
 }  // namespace gleaner::interpose
+
+using namespace gleaner;
 
 GLEANER_EXPORT int setsockopt(int file, int level, int name, const void* value,
                               socklen_t size) noexcept {
-  if (level == SOL_SOCKET && (name == SO_RCVTIMEO || name == SO_SNDTIMEO))
-    gleaner::interpose::step_into_stdio();
+  interpose::note_socket_option(level, name);
   return GLEANER_NEXT(setsockopt)(file, level, name, value, size);
+}
+
+// Another process may have given a socket its timeout.
+GLEANER_EXPORT FILE* fdopen(int file, const char* mode) noexcept {
+  const mode_t kind = os::File(file).status().st_mode;
+  if (S_ISSOCK(kind) || (S_ISFIFO(kind) && roots::tracks_transit())) interpose::step_into_stdio();
+  return GLEANER_NEXT(fdopen)(file, mode);
 }

@@ -9,6 +9,7 @@
 #include "interpose/export.h"
 #include "interpose/process_calls.h"
 #include "interpose/signal_stack.h"
+#include "interpose/stdio.h"
 #include "interpose/transfer.h"
 #include "interpose/waiting.h"
 #include "lib/os/careful_read.h"
@@ -26,7 +27,7 @@ class RawCall {
     switch (number_) {
       case SYS_futex:
         return (arguments_[1] & FUTEX_CMD_MASK) == FUTEX_WAIT ? in_timespec(3) : untimed();
-      case SYS_pause: case SYS_semop: case SYS_msgrcv: case SYS_msgsnd: case kFutexWaitVector:
+      case SYS_pause: case SYS_semop: case SYS_msgrcv: case SYS_fallocate: case kFutexWaitVector:
         return untimed();
       case SYS_rt_sigsuspend:   return with_stoppable(0, [&] { return untimed(); });
       case SYS_poll:            return in_milliseconds(2);
@@ -36,7 +37,7 @@ class RawCall {
       case SYS_rt_sigtimedwait: return with_stoppable(0, [&] { return in_timespec(2); });
       case SYS_semtimedop:      return in_timespec(3);
       case SYS_select:          return counting_down<timeval>(4, kMicrosecond);
-      case SYS_pselect6:        return counting_down<timespec>(4, 1);
+      case SYS_pselect6:        return with_stoppable_pair(5, [&] { return counting_down<timespec>(4, 1); });
       case SYS_ppoll:           return with_stoppable(3, [&] { return counting_down<timespec>(2, 1); });
       case SYS_nanosleep:       return sleep(CLOCK_MONOTONIC, 0, 0);
       case SYS_clock_nanosleep: return sleep(integer(0), integer(1), 2);
@@ -50,11 +51,20 @@ class RawCall {
       case SYS_recvmsg:  return message(Direction::kIn);
       case SYS_sendmsg:  return message(Direction::kOut);
       case SYS_accept: case SYS_accept4: return once(Direction::kIn);
+      case SYS_recvmmsg: return transfer(Direction::kIn, integer(3)).receive_batch(pointer<mmsghdr>(1), integer(2), pointer<timespec>(4), [&](mmsghdr* part, unsigned left) { return make_with(1, part, left); });
+      case SYS_sendmmsg: return transfer(Direction::kOut, integer(3)).send_batch(pointer<mmsghdr>(1), integer(2), [&](mmsghdr* part, unsigned left) { return make_with(1, part, left); });
+      case SYS_preadv2:  return arguments_[3] == -1 ? vector(Direction::kIn) : make();
+      case SYS_pwritev2: return arguments_[3] == -1 ? vector(Direction::kOut) : make();
+      case SYS_splice:   return transfer(Direction::kIn).once_into(integer(2), [&] { return make(); });
+      case SYS_sendfile:        return in_full(3);
+      case SYS_copy_file_range: return in_full(4);
+      case SYS_getrandom:       return fill_in_full();
+      case SYS_setsockopt:      return note_socket_option(integer(1), integer(2)), make();
       case SYS_connect:  return once(Direction::kConnect);
 
       case SYS_io_uring_enter: return enter_ring(arguments_, [&] { return make(); });
-      case SYS_io_getevents: case SYS_io_pgetevents:
-        return follow_queues(number_, arguments_, [&] { return in_timespec(4); });
+      case SYS_io_getevents:   return await_aio();
+      case SYS_io_pgetevents:  return with_stoppable_pair(5, [&] { return await_aio(); });
       case SYS_io_uring_setup: case SYS_io_uring_register: case SYS_io_setup: case SYS_io_submit:
       case SYS_io_destroy:
         return follow_queues(number_, arguments_, [&] { return make(); });
@@ -62,8 +72,16 @@ class RawCall {
       case SYS_rt_sigprocmask:
         return integer(0) == SIG_BLOCK || integer(0) == SIG_SETMASK
                    ? with_stoppable(1, [&] { return make(); }) : make();
+      case SYS_signalfd: case SYS_signalfd4: return with_stoppable(1, [&] { return make(); });
       case SYS_rt_sigaction: return swap_action();
       case SYS_sigaltstack:  return change_signal_stack(pointer<stack_t>(0), pointer<stack_t>(1), [&] { return make(); });
+
+      case SYS_rt_sigqueueinfo:   return queue_signal(2);
+      case SYS_rt_tgsigqueueinfo: return queue_signal(3);
+      case SYS_msgsnd:       return then([&] { roots::hold_in_transit(pointer<void>(1), sizeof(long) + arguments_[2]); });
+      case SYS_mq_timedsend: return then([&] { roots::hold_in_transit(pointer<void>(1), arguments_[2]); });
+      case SYS_timer_create: return then([&] { if (arguments_[1] != 0) roots::hold_for_timer(*pointer<int>(2), address_of(pointer<sigevent>(1)->sigev_value.sival_ptr)); });
+      case SYS_timer_delete: return then([&] { roots::hold_for_timer(integer(0), 0); });
       case SYS_epoll_ctl:    return then([&] { roots::note_epoll_change(integer(0), integer(1), integer(2), pointer<epoll_event>(3)); });
       default:               return change_process(number_, arguments_, [&] { return make(); });
     }
@@ -90,7 +108,7 @@ class RawCall {
 
   template <typename OnSuccess>
   long then(OnSuccess on_success) {
-    const long result = make();
+    const long result = untimed();
     if (result == 0) on_success();
     return result;
   }
@@ -103,6 +121,26 @@ class RawCall {
       arguments_[index] = os::as_argument(&set);
     }
     return call();
+  }
+  // The argument points to the set's address and size.
+  template <typename Call>
+  long with_stoppable_pair(std::size_t index, Call call) {
+    auto pair = os::read_if_readable<std::array<Address, 2>>(arguments_[index]);
+    auto set = os::read_if_readable<os::SignalSet>(pair ? pair->front() : 0);
+    if (pair && set) {
+      *set &= ~os::signal_bit(world::kStopSignal);
+      pair->front() = address_of(&*set);
+      arguments_[index] = os::as_argument(&*pair);
+    }
+    return call();
+  }
+
+  long queue_signal(std::size_t index) {
+    return then(
+        [&] { roots::hold_in_transit(&pointer<siginfo_t>(index)->si_value, sizeof(sigval)); });
+  }
+  long await_aio() {
+    return follow_queues(number_, arguments_, [&] { return in_timespec(4); });
   }
 
   long untimed() {
@@ -125,22 +163,38 @@ class RawCall {
         [&](const timespec* time, timespec* left) { return make_with(index, time, left); });
   }
 
+  [[nodiscard]] Transfer transfer(Direction direction, int flags = 0) const {
+    return {integer(0), direction, flags};
+  }
+  long in_full(std::size_t size_index) {
+    const std::size_t size = arguments_[size_index];
+    return transfer(Direction::kOut).in_full(size, [&](std::size_t done) {
+      return make_with(size_index, size - done);
+    });
+  }
+  long fill_in_full() {
+    const Range whole = Range::sized(arguments_[0], arguments_[1]);
+    return Transfer(-1, Direction::kIn).in_full(whole.size(), [&](std::size_t done) {
+      return make_with(0, whole.start + done, whole.size() - done);
+    });
+  }
   long flat(Direction direction, int flags) {
-    return Transfer(integer(0), direction, flags)
+    return transfer(direction, flags)
         .flat(pointer<void>(1), arguments_[2],
               [&](void* part, std::size_t left) { return make_with(1, part, left); });
   }
   long vector(Direction direction) {
-    return Transfer(integer(0), direction)
-        .vector(pointer<iovec>(1), integer(2),
-                [&](const iovec* part, int left) { return make_with(1, part, left); });
+    return transfer(direction).vector(
+        pointer<iovec>(1), integer(2),
+        [&](const iovec* part, int left) { return make_with(1, part, left); });
   }
   long message(Direction direction) {
-    return Transfer(integer(0), direction, integer(2))
-        .message(pointer<msghdr>(1), [&](msghdr* part) { return make_with(1, part); });
+    return transfer(direction, integer(2)).message(pointer<msghdr>(1), [&](msghdr* part) {
+      return make_with(1, part);
+    });
   }
   long once(Direction direction) {
-    return Transfer(integer(0), direction).once([&] { return make(); });
+    return transfer(direction).once([&] { return make(); });
   }
 
   long swap_action() {

@@ -5,11 +5,15 @@
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
 
+#include <utility>
+
 #include "interpose/export.h"
 #include "lib/os/file.h"
 
 namespace gleaner::interpose {
 namespace {
+
+constexpr std::size_t kAll = SIZE_MAX;
 
 // All zeros for a file that is no socket.
 template <typename Value>
@@ -34,14 +38,17 @@ void Transfer::track_pointers(Pieces pieces, std::size_t moved) const {
 }
 
 // Most reads may return less than was asked for anyway, and must not wait for more.
-bool Transfer::would_have_moved_all() const {
-  if (direction_ != Direction::kIn) return true;
-  if ((flags_ & MSG_WAITALL) != 0) return socket_option<int>(file_, SO_TYPE) == SOCK_STREAM;
+std::size_t Transfer::least_to_move() const {
+  if (direction_ != Direction::kIn) return kAll;
+  if (socket_option<int>(file_, SO_TYPE) == SOCK_STREAM) {
+    return (flags_ & MSG_WAITALL) != 0 ? kAll : socket_option<int>(file_, SO_RCVLOWAT);
+  }
   constexpr unsigned kMemoryDevices = 1;  // /dev/zero and /dev/urandom among them.
   constexpr unsigned kKernelLog = 11;
   const struct stat status = os::File(file_).status();
-  return S_ISCHR(status.st_mode) && major(status.st_rdev) == kMemoryDevices &&
-         minor(status.st_rdev) != kKernelLog;
+  const bool is_endless = S_ISCHR(status.st_mode) && major(status.st_rdev) == kMemoryDevices &&
+                          minor(status.st_rdev) != kKernelLog;
+  return is_endless ? kAll : 0;
 }
 
 // Returns 0 if the call should be made now, or else the error that it should end with.
@@ -68,19 +75,23 @@ int Transfer::await_ready() const {
 }
 
 ssize_t Transfer::finish(ssize_t result, Pieces pieces, Attempt attempt) {
-  ssize_t moved = 0;
+  if (target_ >= 0 && socket_option<int>(file_, SO_TYPE) == 0) {
+    file_ = target_, direction_ = Direction::kOut;
+  }
+  const std::size_t least = least_to_move();
+  std::size_t moved = 0;
+  iovec part{};            // What the last attempt asked for, if it was not all that remained.
   std::size_t offset = 0;  // Into the first piece that remains.
   for (;;) {
-    bool first_piece_done = false;
+    const bool part_is_done = result > 0 && static_cast<std::size_t>(result) == part.iov_len;
     if (result > 0 && !pieces.empty()) {
       if ((flags_ & MSG_PEEK) != 0) return result;
       moved += result;
-      first_piece_done = offset != 0 && offset + result == pieces[0].iov_len;
       for (offset += result; !pieces.empty() && offset >= pieces[0].iov_len;
            pieces = pieces.subspan(1)) {
         offset -= pieces[0].iov_len;
       }
-      if (pieces.empty() || !would_have_moved_all()) break;
+      if (pieces.empty() || moved >= least) break;
       // A local socket gives each buffer that it sends the whole timeout.
       if (direction_ == Direction::kOut && socket_option<int>(file_, SO_DOMAIN) == AF_UNIX &&
           watch_.anything_happened())
@@ -89,23 +100,73 @@ ssize_t Transfer::finish(ssize_t result, Pieces pieces, Attempt attempt) {
       break;
     }
     const bool by_us = result < 0 ? watch_.explains_interruption() : watch_.only_stopped();
-    if (!by_us && !first_piece_done) break;
+    if (!by_us && !part_is_done) break;
 
     if (const int error = await_ready(); error != 0) {
       result = with_errno(-error);
       continue;
     }
     errno = saved_errno_;
-    if (offset == 0) {
+    if (moved == 0 || (offset == 0 && least == kAll)) {
+      part = {};
       result = attempt(pieces, moved == 0);
     } else {
-      const iovec rest{static_cast<char*>(pieces[0].iov_base) + offset, pieces[0].iov_len - offset};
-      result = attempt({&rest, 1}, false);
+      part = {static_cast<char*>(pieces[0].iov_base) + offset,
+              std::min(pieces[0].iov_len - offset, least - moved)};
+      result = attempt({&part, 1}, false);
     }
   }
   if (moved == 0) return result;
   errno = saved_errno_;
-  return moved;
+  return static_cast<ssize_t>(moved);
+}
+
+ssize_t Transfer::in_full(std::size_t size, FunctionRef<ssize_t(std::size_t)> call) {
+  for (std::size_t done = 0;;) {
+    const ssize_t result = Transfer(file_, direction_, flags_).once([&] { return call(done); });
+    if (result <= 0) return done > 0 ? (errno = saved_errno_, static_cast<ssize_t>(done)) : result;
+    done += result;
+    if (done >= size || !watch_.only_stopped()) return static_cast<ssize_t>(done);
+  }
+}
+
+// Interrupted after its first message, it returns early and saves the error for the next call.
+int Transfer::receive_batch(mmsghdr* messages, unsigned count, const timespec* timeout,
+                            Batch call) {
+  return static_cast<int>(in_full(count, [&](std::size_t done) -> ssize_t {
+    if (done > 0) {
+      const bool timed_out = timeout != nullptr && os::to_nanos(*timeout) == 0;
+      if ((flags_ & (MSG_WAITFORONE | MSG_DONTWAIT)) != 0 || timed_out) return 0;
+      socket_option<int>(file_, SO_ERROR);
+    }
+    return call(messages + done, count - done);
+  }));
+}
+
+// Returns whether all of it has gone.
+bool Transfer::complete_message(mmsghdr& sent) {
+  bool replayed = false;
+  sent.msg_len = message(&sent.msg_hdr, [&](const msghdr* part) -> ssize_t {
+    return std::exchange(replayed, true) ? GLEANER_NEXT(sendmsg)(file_, part, flags_)
+                                         : sent.msg_len;
+  });
+  std::size_t size = 0;
+  for (const iovec& piece : Pieces(sent.msg_hdr.msg_iov, sent.msg_hdr.msg_iovlen)) {
+    size += piece.iov_len;
+  }
+  return sent.msg_len == size;
+}
+
+// On a stream, the last message that it counts may have gone only in part.
+int Transfer::send_batch(mmsghdr* messages, unsigned count, Batch call) {
+  bool whole = true;
+  return static_cast<int>(in_full(count, [&](std::size_t done) -> ssize_t {
+    Transfer batch(file_, direction_, flags_);
+    const long sent = whole ? call(messages + done, count - done) : 0;
+    for (long index = 0; index < sent; ++index)
+      whole = batch.complete_message(messages[done + index]);
+    return sent;
+  }));
 }
 
 }  // namespace gleaner::interpose

@@ -32,6 +32,21 @@ class Transfer {
     return static_cast<decltype(result)>(finish(result, {}, [&](Pieces, bool) { return call(); }));
   }
 
+  // The same for a call that reads this file and writes `target`. At most one is a socket.
+  template <typename Call>
+  auto once_into(int target, Call call) {
+    target_ = target;
+    return once(call);
+  }
+
+  // `call(done)` moves the rest of `size` bytes, and keeps its own place.
+  ssize_t in_full(std::size_t size, FunctionRef<ssize_t(std::size_t done)> call);
+
+  // `call(messages, count)` is recvmmsg or sendmmsg.
+  using Batch = FunctionRef<long(mmsghdr* messages, unsigned count)>;
+  int receive_batch(mmsghdr* messages, unsigned count, const timespec* timeout, Batch call);
+  int send_batch(mmsghdr* messages, unsigned count, Batch call);
+
   // `call(bytes, size)`
   template <typename Bytes, typename Call>
   ssize_t flat(Bytes* bytes, std::size_t size, Call call) {
@@ -79,12 +94,14 @@ class Transfer {
 
   void track_pointers(Pieces pieces, std::size_t moved) const;
   ssize_t finish(ssize_t result, Pieces pieces, Attempt attempt);
-  [[nodiscard]] bool would_have_moved_all() const;
+  bool complete_message(mmsghdr& sent);
+  [[nodiscard]] std::size_t least_to_move() const;
   [[nodiscard]] int await_ready() const;
 
   int file_;
   Direction direction_;
   int flags_;
+  int target_ = -1;
   int saved_errno_ = errno;
   // A socket's timeout is counted in ticks too, and this clock costs a fifth of the exact one.
   Nanos start_ = os::now(CLOCK_MONOTONIC_COARSE);

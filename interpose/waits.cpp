@@ -86,6 +86,12 @@ GLEANER_EXPORT int sem_clockwait(sem_t* semaphore, clockid_t clock, const timesp
 GLEANER_EXPORT int semop(int id, sembuf* steps, size_t count) noexcept { return UNTIMED(semop, id, steps, count); }
 GLEANER_EXPORT ssize_t msgrcv(int id, void* message, size_t size, long type, int flags) { return UNTIMED(msgrcv, id, message, size, type, flags); }
 
+// Other names for the same calls.
+GLEANER_EXPORT int __nanosleep(const timespec* time, timespec* remainder) { return nanosleep(time, remainder); }
+GLEANER_EXPORT int __poll(pollfd* files, nfds_t count, int timeout) { return poll(files, count, timeout); }
+GLEANER_EXPORT int __select(int count, fd_set* in, fd_set* out, fd_set* other, timeval* timeout) { return select(count, in, out, other, timeout); }
+GLEANER_EXPORT int __sigsuspend(const sigset_t* mask) { return sigsuspend(mask); }
+
 // liburing's waits that have a timeout.
 GLEANER_EXPORT int io_uring_wait_cqe_timeout(void* ring, void* first, void* timeout) { return ON_RING(io_uring_wait_cqe_timeout, ring, first, timeout); }
 GLEANER_EXPORT int io_uring_wait_cqes(void* ring, void* first, unsigned count, void* timeout, const sigset_t* mask) { return ON_RING(io_uring_wait_cqes, ring, first, count, timeout, Stoppable(mask)); }

@@ -23,6 +23,7 @@
 #include "scanner/sandbox.h"
 #include "scanner/schedule.h"
 #include "scanner/watched_frees.h"
+#include "scanner/world/interruptions.h"
 #include "scanner/world/process_files.h"
 #include "scanner/world/signal_actions.h"
 
@@ -102,6 +103,8 @@ bool start(const os::Held&) {
   if (thread.id() != 0 || absences > 0) return true;
   if (next_start_attempt != 0 && os::now() < next_start_attempt) return false;
   mailbox.retiring = mailbox.give_up = false;
+  // exec keeps a mask, and glibc mends it only when the program starts a thread.
+  os::change_mask(SIG_UNBLOCK, os::signal_bit(world::kStopSignal));
   os::start_log_relay();
   const long error = thread.start(run_collector);
   if (error == 0) return true;
@@ -219,6 +222,16 @@ void repeat_on_collector(long number, const std::array<long, 5>& arguments) {
   }
 }
 
+CollectorAtRest::CollectorAtRest() {
+  ++mailbox.rests;
+  repeat_on_collector(SYS_getpid, {});
+}
+
+CollectorAtRest::~CollectorAtRest() {
+  --mailbox.rests;
+  os::advance(mailbox.doorbell);
+}
+
 WithoutCollector::WithoutCollector() : in_charge_(!is_vfork_child()) {
   if (!in_charge_) return;
   const os::Held held(control);
@@ -239,7 +252,7 @@ long install_filter(Address program, FunctionRef<long()> install) {
   const os::CallSet punished = calls_punished_by(program);
   // Afterwards we may not be able to say it.
   if (wanted && !can_collect_without(punished)) rule_out_collector(kFiltered);
-  warn_successors(punished);
+  prepare_for_filter(punished);
   if (punishes_mapping_code(program)) sampling::forbid_loading_unwinder();
   os::forbidden_calls |= punished;
   const long result = install();
@@ -263,6 +276,7 @@ void collector_after_fork() {
   world::signal_actions_after_fork();
   own_process = os::process_id();
   mailbox.errand = nullptr;
+  mailbox.rests = 0;
   absences = 0;
   wanted = false;
   next_start_attempt = 0;

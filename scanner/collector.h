@@ -35,6 +35,15 @@ void open_collector_files();
 // They keep what they have open, which they may no longer be allowed to open.
 void repeat_on_collector(long number, const std::array<long, 5>& arguments);
 
+// No cycle runs and no thread is armed while one of these exists. Our threads keep their files,
+// which after chroot they could not open again.
+class [[nodiscard]] CollectorAtRest {
+ public:
+  CollectorAtRest();
+  CollectorAtRest(const CollectorAtRest&) = delete;
+  ~CollectorAtRest();
+};
+
 // Our threads are gone while one of these exists, and then start afresh from the calling thread.
 // That is how they come to share its new namespaces or filters.
 class [[nodiscard]] WithoutCollector {

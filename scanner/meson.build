@@ -31,6 +31,7 @@ core_sources += files(
   'roots/large_roots.cpp',
   'roots/memory_map.cpp',
   'roots/roots.cpp',
+  'roots/stacks.cpp',
   'roots/unfollowed_queues.cpp',
   'sandbox.cpp',
   'schedule.cpp',

@@ -199,7 +199,7 @@ bool punishes_mapping_code(Address program) {
                   {kOptional, SYS_mmap, {0, 0, PROT_READ | PROT_EXEC, MAP_PRIVATE | MAP_FIXED}});
 }
 
-void warn_successors(const os::CallSet& punished) {
+void prepare_for_filter(const os::CallSet& punished) {
   examined = examined || !is_filtered();
   if (!punished.has(kTrial) || os::forbidden_calls.has(kTrial)) return;
   if (can_collect_without(punished)) examine_inherited_filter();  // It is now or never.

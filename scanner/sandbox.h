@@ -16,7 +16,7 @@ bool punishes_mapping_code(Address program);
 
 // Before such a filter is installed. If it makes the trial of unknown filters fatal, any trial is
 // made now, and word is left for the programs that this one starts.
-void warn_successors(const os::CallSet& punished);
+void prepare_for_filter(const os::CallSet& punished);
 
 // At start-up: looks for that word.
 void notice_inherited_filter();

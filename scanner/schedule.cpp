@@ -6,6 +6,7 @@
 #include "lib/heap/span_pool.h"
 #include "lib/os/limits.h"
 #include "lib/os/log.h"
+#include "scanner/barrier/call_trap.h"
 #include "scanner/cycle.h"
 #include "scanner/ledger.h"
 #include "scanner/live/requests.h"
@@ -41,7 +42,7 @@ class Schedule {
       replan();
       if (cancelled_in_a_row_ >= kHopeless) relieve_quarantine();
       const std::size_t usage = heap::usage();
-      const Nanos due = next_cycle_time(usage);
+      const Nanos due = mailbox.rests > 0 ? kForever : next_cycle_time(usage);
       if (os::now() >= due) {
         cycle();
         continue;
@@ -57,6 +58,7 @@ class Schedule {
   static void run_errand() {
     Errand* call = mailbox.errand;
     if (call == nullptr) return;
+    if (mailbox.rests > 0) barrier::disarm_all_threads();
     const auto make_call = [] {
       const Errand& asked = *mailbox.errand;
       const auto [first, second, third, fourth, fifth] = asked.arguments;

@@ -28,6 +28,7 @@ struct Mailbox {
   std::atomic<Errand*> errand{nullptr};  // Null again once it is done.
   std::atomic<bool> give_up{false};      // The cycle in progress.
   std::atomic<bool> retiring{false};
+  std::atomic<int> rests{0};  // No cycle starts unless this is zero.
 
   // From the collector, which then advances `progress`.
   os::Futex progress{0};

@@ -95,3 +95,39 @@ def test_disk_that_fills_loses_nothing_and_warns_once(tmp_path):
     command = preloaded("leak_past_the_spill_limit", spill_dir=tmp_path / "disk", spill_limit="1G")
     result = run([*mounted, *command, 12 * MIB], cwd=tmp_path)
     assert re.fullmatch(r"gleaner: .*no space left.*GLEANER_SPILL_DIR.*\n", result.stderr)
+
+
+HUGE_PAGES = "/sys/kernel/mm/transparent_hugepage"
+MACHINES = {
+    "huge_pages_always": {f"{HUGE_PAGES}/enabled": "always"},
+    "huge_pages_never": {f"{HUGE_PAGES}/enabled": "never"},
+    "pages_of_16_and_64_kib": {f"{HUGE_PAGES}/hugepages-{size}kB/enabled": "always"
+                               for size in (16, 64)},
+    "strict_overcommit": {"/proc/sys/vm/overcommit_memory": "2"},
+}
+
+
+@pytest.fixture(params=MACHINES)
+def machine(request):
+    if request.config.getoption("markexpr") != "own_machine":
+        pytest.skip("changes the whole machine, so it runs only with -m own_machine")
+    wanted = {Path(path): value for path, value in MACHINES[request.param].items()}
+    if not all(path.exists() for path in wanted):
+        pytest.skip("this kernel has no such setting")
+    # A file that lists choices has the present one in brackets.
+    before = {path: re.sub(r".*\[(.*)\].*", r"\1", path.read_text()) for path in wanted}
+    try:
+        for path, value in wanted.items():
+            path.write_text(value)
+        yield
+    finally:
+        for path, value in before.items():
+            path.write_text(value)
+
+
+@pytest.mark.own_machine
+@each_mode
+def test_on_a_machine_with_other_settings(machine, barrier, mode):
+    for name in ("leaks_of_every_size_leave", "read_into_the_heap", "children_collect_too"):
+        result = run_scenario(name, stress=1, barrier=barrier, **MODES[mode])
+        assert (result.stdout, result.stderr) == ("", "")

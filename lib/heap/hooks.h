@@ -26,9 +26,11 @@ struct Hooks {
   void (*grew)(std::size_t bytes) = [](std::size_t) {};
   // Before memory is handed out to be filled.
   void (*before_writing)(Range memory) = [](Range) {};
-  // Before a pinned block in `memory` is freed, and with all of the heap as a thread exits. A block
-  // that this leaves pinned is not freed, and in time is found as a leak.
+  // Before a pinned block in `memory` is freed. A block that this leaves pinned is not freed, and
+  // in time is found as a leak.
   void (*let_go_of_pins)(Range memory) = [](Range) {};
+  // On a thread that has used the heap, among its destructors.
+  void (*thread_ends)() = [] {};
   // After a block has become new with its contents in place, or has had pages moved in.
   void (*made_new)(Range block) = [](Range) {};
   // Before a block that chance has picked is handed out. `bytes` is what the program asked for.

@@ -39,7 +39,7 @@ void flush(ThreadHeap& heap) {
 
 void detach(void* = nullptr) {
   exiting = true;
-  hooks.let_go_of_pins(heap_range());
+  hooks.thread_ends();
   ThreadHeap* heap = std::exchange(this_thread, &no_heap);
   if (heap == &no_heap) return;
   flush(*heap);

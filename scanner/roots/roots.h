@@ -29,8 +29,4 @@ RootScan scan_all_roots(const world::StoppedWorld& stopped, Scan scan);
 // For any thread: the program is about to change the protection of `memory`.
 void note_protection_change(Range memory);
 
-// For any thread: the program will run code on `stack`. If that lies inside a thread's own stack
-// or among data, what is below a stack pointer there is not dead.
-void note_custom_stack(Range stack);
-
 }  // namespace gleaner::roots

@@ -20,7 +20,7 @@ void claim_signal(int signal, FirstRefusal look);
 void expect_protected_stacks(void (*hold)(cpu::Context));
 
 // From now on only a handler that asks for the signal stack gets it, which rules out the mprotect
-// barrier. The collector must be absent.
+// barrier. The collector must be at rest.
 void distrust_signal_stacks();
 bool signal_stacks_are_trusted();
 

@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <optional>
 #include <tuple>
 #include <utility>
 
@@ -133,6 +134,59 @@ std::size_t count_ours() {
   return 1 + (os::log_relay_thread() != 0 ? 1 : 0) + (live::server_thread() != 0 ? 1 : 0);
 }
 
+// Adds them to `known`, and returns the number of all threads.
+std::optional<std::size_t> list_new_threads() {
+  const std::size_t before = known.size();
+  std::size_t listed = 0;
+  bool sees_itself = false;
+  bool has_room = true;
+  const bool read = process_files.tasks.for_each_number([&](int thread) {
+    ++listed;
+    sees_itself |= thread == process_files.collector;
+    if (is_ours(thread) || std::binary_search(known.begin(), known.begin() + before, thread))
+      return;
+    has_room &= known.push(thread);
+  });
+  if (!read || !sees_itself || !has_room || !table.ensure(known.size())) return std::nullopt;
+  return listed;
+}
+
+// Its id may have passed to an ordinary thread.
+bool is_still_exempt(int thread) {
+  int* found = std::ranges::find(exempt, thread);
+  if (found == exempt.end()) return false;
+  if (condition_of(thread) == Condition::kExempt) return true;
+  *found = exempt[exempt.size() - 1];
+  exempt.truncate(exempt.size() - 1);
+  return false;
+}
+
+// Returns false if the signal was refused.
+bool ask(int id, std::size_t index) {
+  StoppedThread& thread = table[index];
+  thread.id = id;
+  thread.frame = nullptr;
+  ++unanswered;
+  thread.ticket = ticket_of(stop_number, kAsked);
+  const long error = send(id, index);
+  if (error != 0) withdraw(thread);
+  return error == 0 || error == -ESRCH;
+}
+
+// A thread that will never answer, and need not, is excused.
+bool has_missed_its_time(StoppedThread& thread, Nanos began) {
+  const auto is_silent = [&] { return thread.ticket == ticket_of(stop_number, kAsked); };
+  if (!is_silent()) return false;
+  const Condition condition = condition_of(thread.id);
+  if (condition == Condition::kGone || condition == Condition::kExempt) {
+    if (withdraw(thread) && condition == Condition::kExempt) std::ignore = exempt.push(thread.id);
+    return false;
+  }
+  const Nanos patience =
+      condition == Condition::kRunning ? kPatienceWithRunner : kPatienceWithSleeper;
+  return os::now() - began > patience && is_silent();
+}
+
 }  // namespace
 
 StoppedWorld::StoppedWorld(Errand errand) {
@@ -161,41 +215,14 @@ bool StoppedWorld::ask_new_threads() {
   const std::size_t before = known.size();
   // One system call usually settles it, provided that no exempt thread has made way for a new one.
   const auto stopped = std::ranges::count_if(threads(), &StoppedThread::frame);
-  const std::size_t ours = count_ours();
-  if (before > 0 && exempt.size() == 0 && count_threads() == stopped + ours) return false;
+  if (before > 0 && exempt.size() == 0 && count_threads() == stopped + count_ours()) return false;
 
-  std::size_t listed = 0;
-  bool sees_itself = false;
-  bool has_room = true;
-  const bool read = process_files.tasks.for_each_number([&](int thread) {
-    ++listed;
-    sees_itself |= thread == process_files.collector;
-    if (is_ours(thread) || std::binary_search(known.begin(), known.begin() + before, thread))
-      return;
-    has_room &= known.push(thread);
-  });
-  if (!read || !sees_itself || !has_room || !table.ensure(known.size())) {
-    failure_ = "the threads cannot be listed in /proc";
-    return false;
-  }
+  const std::optional<std::size_t> listed = list_new_threads();
+  if (!listed) return fail("the threads cannot be listed in /proc");
   if (began_ == 0) began_ = os::now();
   for (std::size_t index = before; index < known.size(); ++index) {
-    const int id = known[index];
-    if (int* found = std::ranges::find(exempt, id); found != exempt.end()) {
-      if (condition_of(id) == Condition::kExempt) continue;
-      *found = exempt[exempt.size() - 1];
-      exempt.truncate(exempt.size() - 1);
-    }
-    StoppedThread& thread = table[asked_];
-    thread.id = id;
-    thread.frame = nullptr;
-    ++unanswered;
-    thread.ticket = ticket_of(stop_number, kAsked);
-    const long error = send(id, asked_++);
-    if (error != 0) withdraw(thread);
-    if (error != 0 && error != -ESRCH) {
-      failure_ = "the signal that stops threads was refused";
-      return false;
+    if (!is_still_exempt(known[index]) && !ask(known[index], asked_++)) {
+      return fail("the signal that stops threads was refused");
     }
   }
   std::ranges::sort(known);
@@ -212,24 +239,18 @@ bool StoppedWorld::await_answers() {
     if (unanswered == 0 || os::now() < next_poll) continue;
     const bool progress = unanswered + 8 < left;  // Looking costs more than waiting, then.
     for (std::size_t index = 0; index < asked_ && !progress; ++index) {
-      StoppedThread& thread = table[index];
-      if (thread.ticket != ticket_of(stop_number, kAsked)) continue;
-      const Condition condition = condition_of(thread.id);
-      const Nanos waited = os::now() - began_;
-      if (condition == Condition::kGone || condition == Condition::kExempt) {
-        if (withdraw(thread) && condition == Condition::kExempt)
-          std::ignore = exempt.push(thread.id);
-      } else if (waited > (condition == Condition::kRunning ? kPatienceWithRunner
-                                                            : kPatienceWithSleeper) &&
-                 thread.ticket == ticket_of(stop_number, kAsked)) {
-        straggler = thread.id;
-        failure_ = "a thread did not stop in time";
-        return false;
-      }
+      if (!has_missed_its_time(table[index], began_)) continue;
+      straggler = table[index].id;
+      return fail("a thread did not stop in time");
     }
     next_poll = os::now() + kPoll + (os::now() - start) / 4;
   }
   return true;
+}
+
+bool StoppedWorld::fail(std::string_view why) {
+  failure_ = why;
+  return false;
 }
 
 StoppedWorld::~StoppedWorld() {

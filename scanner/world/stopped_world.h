@@ -38,6 +38,7 @@ class [[nodiscard]] StoppedWorld {
  private:
   bool ask_new_threads();
   bool await_answers();
+  bool fail(std::string_view why);
 
   std::string_view failure_;
   Nanos began_ = 0;

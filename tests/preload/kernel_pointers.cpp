@@ -1,6 +1,7 @@
 // A block stays alive while only the kernel holds its address.
 #include <poll.h>
 #include <sys/epoll.h>
+#include <sys/eventfd.h>
 #include <sys/socket.h>
 
 #include <ctime>
@@ -73,6 +74,47 @@ SCENARIO(pointer_in_a_timer) {
     CHECK(timer_settime(timers[i], 0, &at_once, nullptr) == 0);
   }
   expect_signals_carry(kept);
+}
+
+// Each way hands the kernel one pointer.
+SCENARIO(pointer_handed_over_in_rarer_ways) {
+  block_signal(SIGRTMIN);
+  static const Pipe channel(SOCK_STREAM);
+  void (*const ways[])(char*) = {
+      [](char* block) {
+        CHECK(eventfd_write(eventfd(0, 0), reinterpret_cast<eventfd_t>(block)) == 0);
+      },
+      [](char* block) {
+        const iovec gift{block, 200};
+        CHECK(vmsplice((new Pipe)->writer, &gift, 1, 0) == 200);
+      },
+      [](char* block) {
+        iovec part{&block, sizeof block};
+        mmsghdr message{};
+        message.msg_hdr.msg_iov = &part, message.msg_hdr.msg_iovlen = 1;
+        CHECK(sendmmsg(channel.writer, &message, 1, 0) == 1);
+      },
+      [](char* block) {
+        FILE* stream = fdopen(dup(channel.writer), "w");
+        CHECK(fwrite(&block, sizeof block, 1, stream) == 1 && fclose(stream) == 0);
+      },
+      [](char* block) {
+        sigevent event{};
+        event.sigev_signo = SIGRTMIN;
+        event.sigev_value.sival_ptr = block;
+        int timer = 0;
+        CHECK(syscall(SYS_timer_create, CLOCK_MONOTONIC, &event, &timer) == 0);
+      },
+      [](char* block) {
+        siginfo_t info{};
+        info.si_code = SI_QUEUE;
+        info.si_value.sival_ptr = block;
+        CHECK(syscall(SYS_rt_sigqueueinfo, getpid(), SIGRTMIN, &info) == 0);
+      },
+  };
+  Kept kept(4 * std::size(ways));
+  for (std::size_t i = 0; i < kept.count(); ++i) ways[i % std::size(ways)](kept[i]);
+  CHECK(kept.survives());
 }
 
 SCENARIO(pointer_in_a_queued_signal) {

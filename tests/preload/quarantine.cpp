@@ -166,7 +166,8 @@ WORKLOAD(stale_pointers_on_the_move) {
   for (char**& holder : holders) holder = new char*(freed_block(48, 7));
   const std::uint64_t enough = stats().confirmed_cycles + 12;
   std::uint64_t dice = 1;
-  for (std::size_t turn = 0; on_gleaner() ? stats().confirmed_cycles < enough : turn < 1000; ++turn) {
+  for (std::size_t turn = 0; on_gleaner() ? stats().confirmed_cycles < enough : turn < 1000;
+       ++turn) {
     dice = dice * 6364136223846793005 + 1442695040888963407;
     char**& one = holders[(dice >> 33) % kHolders];
     char**& other = holders[(dice >> 45) % kHolders];

@@ -1,4 +1,6 @@
 // What must not keep a leak alive.
+#include <sys/epoll.h>
+
 #include "tests/preload/scenario.h"
 
 namespace {
@@ -17,10 +19,20 @@ template <class Litter>
   return leak;
 }
 
-[[gnu::noinline]] void copy_to_a_deep_frame(char* const* blocks) {
+[[gnu::noinline]] void copy_to_a_deep_frame(
+    char* const* blocks, void (*then)() = [] {}) {
   char* volatile frame[8 * kCount];  // The copies lie far below anything that a later call wipes.
   for (std::size_t i = 0; i < kCount; ++i) frame[i] = blocks[i];
+  then();
   CHECK(frame[0] == blocks[0]);
+}
+
+void allocate_afresh() { free(malloc(7000)); }
+
+void copy_head_to_a_deep_frame(char* head) {
+  char* heads[kCount] = {head};
+  copy_to_a_deep_frame(heads);
+  explicit_bzero(heads, sizeof heads);
 }
 
 void expect_collection_beside_noise(std::size_t size) {
@@ -59,8 +71,25 @@ SCENARIO(old_pointers_in_recycled_blocks) {
 }
 
 SCENARIO(old_pointers_in_dead_frames) {
-  leak_with(copy_to_a_deep_frame).expect_gone();
-  const Thread other([] { leak_with(copy_to_a_deep_frame).expect_gone(); });
+  const auto litter = [](char** blocks) { copy_to_a_deep_frame(blocks); };
+  leak_with(litter).expect_gone();
+  const Thread other([&] { leak_with(litter).expect_gone(); });
+}
+
+// The thread last allocated from deeper down, and has slept since.
+SCENARIO(old_pointers_in_dead_frames_of_an_idle_thread) {
+  Pipe wake;
+  std::atomic<Leak*> leak = nullptr;
+  const Thread idle([&] {
+    Leak made = leak_with([](char** blocks) { copy_to_a_deep_frame(blocks, allocate_afresh); });
+    scrub_stack();
+    leak = &made;
+    char byte = 0;
+    CHECK(read(wake.reader, &byte, 1) == 0);
+  });
+  AWAIT(leak != nullptr);
+  leak.load()->expect_gone();
+  wake.close_writer();
 }
 
 SCENARIO(old_pointers_on_a_dead_threads_stack) {
@@ -85,14 +114,38 @@ SCENARIO(end_pointers_do_not_chain_neighbours) {
   CHECK(intact(live[0] + 32, size - 32, 0));
 }
 
-// The stale pointer to the head sits in a dead frame, and every node leads to the next.
+// Every node leads to the next, so one stale pointer to the head would keep them all.
 SCENARIO(stale_pointer_to_a_leaked_queue) {
-  leak_with([](char** blocks) {
-    for (std::size_t i = 0; i + 1 < kCount; ++i) memcpy(blocks[i] + 16, blocks + i + 1, 8);
-    char* heads[kCount] = {blocks[0]};
-    copy_to_a_deep_frame(heads);
-    explicit_bzero(heads, sizeof heads);
-  }).expect_gone();
+  [[maybe_unused]] static void* volatile recycled = nullptr;
+  static const Pipe channel;
+  void (*const ways[])(char*) = {
+      copy_head_to_a_deep_frame,
+      [](char* head) {
+        on_another_thread([&] { allocate_afresh(), copy_head_to_a_deep_frame(head); });
+      },
+      // The freed block waits in this thread's cache.
+      [](char* head) { free(memcpy(malloc(64), &head, sizeof head)); },
+      [](char* head) {
+        free(memcpy(malloc(64), &head, sizeof head));
+        recycled = malloc(64);
+      },
+      [](char* head) {
+        CHECK(write(channel.writer, &head, sizeof head) == sizeof head);
+        CHECK(read(channel.reader, &head, sizeof head) == sizeof head);
+      },
+      [](char* head) {
+        const int poller = epoll_create1(0);
+        epoll_event event{EPOLLIN, {head}};
+        CHECK(epoll_ctl(poller, EPOLL_CTL_ADD, channel.reader, &event) == 0);
+        CHECK(epoll_ctl(poller, EPOLL_CTL_DEL, channel.reader, &event) == 0);
+      },
+  };
+  for (const auto leave_behind : ways) {
+    leak_with([&](char** blocks) {
+      for (std::size_t i = 0; i + 1 < kCount; ++i) memcpy(blocks[i] + 16, blocks + i + 1, 8);
+      leave_behind(blocks[0]);
+    }).expect_gone();
+  }
 }
 
 SCENARIO(leak_beside_random_bytes) { expect_collection_beside_noise(64 * kMiB); }

@@ -25,16 +25,6 @@ void expect_in_every_thread(const char* status_line) {
   closedir(tasks);
 }
 
-// For a process that may no longer ask mincore about a file that it does not own.
-void expect_resident_memory_to_level_off() {
-  const std::size_t before = resident_bytes();
-  for (int round = 0; round < 4; ++round) {
-    Leak(4096);
-    await_cycle();
-  }
-  AWAIT(await_cycle(), !on_gleaner() || resident_bytes() < before + 16 * kMiB);
-}
-
 // Allocates enough, and for long enough, to start cycles, with only the plainest system calls.
 void expect_correct_allocator() {
   char* kept[64] = {};
@@ -181,7 +171,7 @@ SCENARIO(killing_filter_set_on_all_threads) {
 }
 
 // As systemd's SystemCallFilter=@system-service does with the calls of debuggers.
-WORKLOAD(killing_filter_inherited) {
+SCENARIO(killing_filter_inherited) {
   if (getenv("SCENARIO_FILTERED") != nullptr) return expect_resident_memory_to_level_off();
   CHECK(setenv("SCENARIO_FILTERED", "1", 1) == 0);
   filter_unseen({SYS_userfaultfd, SYS_ptrace, SYS_process_vm_readv, SYS_process_vm_writev,

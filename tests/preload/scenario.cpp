@@ -210,6 +210,16 @@ void await_cycle() {
 
 void leak_and_collect() { Leak().expect_gone(); }
 
+void expect_resident_memory_to_level_off() {
+  const std::size_t before = resident_bytes();
+  for (int round = 0; round < 4; ++round) {
+    Leak(4096);
+    await_cycle();
+  }
+  AWAIT(await_cycle(), !on_gleaner() || resident_bytes() < before + 16 * kMiB);
+  saw_leak_leave = true;
+}
+
 [[gnu::noinline]] void scrub_stack() {
   char frames[6 * kKiB];
   explicit_bzero(frames, sizeof frames);

@@ -125,6 +125,8 @@ class Leak {
 void await_cycle();
 // Leaks 2 MiB, and returns once a cycle has taken that out of memory.
 void leak_and_collect();
+// The same, for a process that may not ask mincore, or not about a file that it does not own.
+void expect_resident_memory_to_level_off();
 // Wipes the dead frames below the caller, where old pointers linger.
 void scrub_stack();
 

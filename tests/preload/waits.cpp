@@ -4,18 +4,30 @@
 #include <semaphore.h>
 #include <sys/epoll.h>
 #include <sys/select.h>
+#include <sys/sem.h>
 #include <sys/socket.h>
 #include <sys/uio.h>
 #include <sys/un.h>
 #include <threads.h>
 
 #include <ctime>
+#include <cwchar>
+#include <future>
 #include <initializer_list>
+#include <semaphore>
 
 #include "tests/preload/scenario.h"
 
 // What _FORTIFY_SOURCE turns poll into, and so what most of Debian's programs call.
 extern "C" int __poll_chk(pollfd* files, nfds_t count, int timeout, size_t files_size);
+extern "C" int __ppoll_chk(pollfd*, nfds_t, const timespec*, const sigset_t*, size_t);
+extern "C" ssize_t __read_chk(int, void*, size_t, size_t);
+extern "C" ssize_t __recv_chk(int, void*, size_t, size_t, int);
+// Other names for the same functions.
+extern "C" decltype(poll) __poll;
+extern "C" decltype(select) __select;
+extern "C" decltype(nanosleep) __nanosleep;
+extern "C" decltype(read) __read;
 
 namespace {
 
@@ -38,6 +50,7 @@ void for_all_at_once(const Wait* first, const Wait* last, Body body, Meanwhile m
 
 constexpr int kTimeoutMs = 100;
 constexpr timespec kTimeout{0, kTimeoutMs* kMillisecond};
+constexpr std::chrono::milliseconds kDuration{kTimeoutMs};
 
 // Each wait is repeated until one has had cycles run through it. A wait that starts afresh after
 // each stop never ends, because the stops go on.
@@ -141,6 +154,35 @@ sigset_t no_signals() {
   return set;
 }
 
+int wait_for_semaphore_set() {
+  const int set = semget(IPC_PRIVATE, 1, 0600);
+  const int result = semtimedop(set, at(sembuf{0, -1, 0}), 1, &kTimeout);
+  const int error = errno;
+  CHECK(semctl(set, 0, IPC_RMID) == 0);
+  return errno = error, result;
+}
+
+long select_with_a_full_mask() {
+  const std::uint64_t all = ~std::uint64_t{0};
+  const std::array<const void*, 2> mask{&all, reinterpret_cast<void*>(sizeof all)};
+  return syscall(SYS_pselect6, 0, nullptr, nullptr, nullptr, at(timespec(kTimeout)), &mask);
+}
+
+// As if another process had set the timeout.
+FILE* stream_on_inherited_socket() {
+  const int socket = (new Pipe(SOCK_STREAM))->reader;
+  const timeval limit = timeout_in_micros();
+  CHECK(inline_call(SYS_setsockopt, {socket, SOL_SOCKET, SO_RCVTIMEO,
+                                     reinterpret_cast<long>(&limit), sizeof limit}) == 0);
+  return fdopen(socket, "r");
+}
+
+int file_of(const char* data, std::size_t size) {
+  const int file = temporary_file();
+  CHECK(pwrite(file, data, size, 0) == static_cast<ssize_t>(size));
+  return file;
+}
+
 // The peer dawdles, so that the call has moved some bytes and is asleep when the stops arrive.
 void expect_whole_transfer(const Pipe& channel, ssize_t (*transmit)(int, char*, std::size_t)) {
   const std::size_t size = 3 * kMiB;
@@ -171,6 +213,11 @@ SCENARIO(sleeps_keep_time) {
                                                 at(deadline(CLOCK_MONOTONIC))))),
       WAIT(failed_with(EAGAIN, sigtimedwait(at(signal_set(SIGUSR1)), nullptr, &kTimeout))),
       WAIT(wait_for_condition() == ETIMEDOUT),
+      WAIT(__nanosleep(&kTimeout, nullptr) == 0),
+      WAIT(failed_with(EAGAIN, wait_for_semaphore_set())),
+      WAIT((std::this_thread::sleep_for(kDuration), true)),
+      WAIT(std::promise<int>().get_future().wait_for(kDuration) == std::future_status::timeout),
+      WAIT(!std::binary_semaphore(0).try_acquire_for(kDuration)),
   });
 }
 
@@ -178,6 +225,9 @@ SCENARIO(polls_keep_time) {
   expect_exact_timeouts({
       WAIT(poll(nullptr, 0, kTimeoutMs) == 0),
       WAIT(__poll_chk(nullptr, 0, kTimeoutMs, 0) == 0),
+      WAIT(__ppoll_chk(nullptr, 0, &kTimeout, nullptr, 0) == 0),
+      WAIT(__poll(nullptr, 0, kTimeoutMs) == 0),
+      WAIT(__select(0, nullptr, nullptr, nullptr, at(timeout_in_micros())) == 0),
       WAIT(ppoll(nullptr, 0, &kTimeout, at(no_signals())) == 0),
       WAIT(select(0, nullptr, nullptr, nullptr, at(timeout_in_micros())) == 0),
       WAIT(pselect(0, nullptr, nullptr, nullptr, &kTimeout, at(no_signals())) == 0),
@@ -192,6 +242,14 @@ SCENARIO(socket_timeouts_keep_time) {
       {
           WAIT(failed_with(EAGAIN, recv(silent_socket(), at('x'), 1, 0))),
           WAIT(failed_with(EAGAIN, read(silent_socket(), at('x'), 1))),
+          WAIT(failed_with(EAGAIN, __read(silent_socket(), at('x'), 1))),
+          WAIT(failed_with(EAGAIN, __read_chk(silent_socket(), at('x'), 1, 1))),
+          WAIT(failed_with(EAGAIN, __recv_chk(silent_socket(), at('x'), 1, 1, 0))),
+          WAIT(failed_with(EAGAIN, preadv2(silent_socket(), at(iovec{at('x'), 1}), 1, -1, 0))),
+          WAIT(failed_with(EAGAIN, pwritev64v2(full_socket(), at(iovec{at('x'), 1}), 1, -1, 0))),
+          WAIT(failed_with(EAGAIN, splice(silent_socket(), nullptr, Pipe().writer, nullptr, 1, 0))),
+          WAIT(failed_with(EAGAIN, recvmmsg(silent_socket(), at(mmsghdr{}), 1, 0, nullptr))),
+          WAIT(failed_with(EAGAIN, syscall(SYS_recvmmsg, silent_socket(), at(mmsghdr{}), 1, 0, 0))),
           WAIT(failed_with(EAGAIN, receive_message(silent_socket()))),
           WAIT(failed_with(EAGAIN, send(full_socket(), "x", 1, 0))),
           WAIT(failed_with(EAGAIN, write(full_socket(), "x", 1))),
@@ -207,9 +265,16 @@ SCENARIO(stream_timeouts_keep_time) {
       {
           WAIT(fread(at('x'), 1, 1, fdopen(silent_socket(), "r")) == 0 && errno == EAGAIN),
           WAIT(fgets(new char[8], 8, fdopen(silent_socket(), "r")) == nullptr && errno == EAGAIN),
+          WAIT(fgetwc(fdopen(silent_socket(), "r")) == WEOF && errno == EAGAIN),
+          WAIT(dprintf(full_socket(), "x") < 0 && errno == EAGAIN),
           WAIT(fwrite("x", 1, 1, unbuffered_stream(full_socket())) == 0 && errno == EAGAIN),
       },
       kKernelTick);
+}
+
+SCENARIO(inherited_socket_timeouts_keep_time) {
+  expect_exact_timeouts({WAIT(fgetc(stream_on_inherited_socket()) == EOF && errno == EAGAIN)},
+                        kKernelTick);
 }
 
 SCENARIO(waits_through_syscall_keep_time) {
@@ -219,6 +284,7 @@ SCENARIO(waits_through_syscall_keep_time) {
       WAIT(syscall(SYS_poll, nullptr, 0, kTimeoutMs) == 0),
       WAIT(syscall(SYS_ppoll, nullptr, 0, at(timespec(kTimeout)), nullptr, 8) == 0),
       WAIT(syscall(SYS_select, 0, nullptr, nullptr, nullptr, at(timeout_in_micros())) == 0),
+      WAIT(select_with_a_full_mask() == 0),
       WAIT(syscall(SYS_epoll_wait, epoll_create1(0), at(epoll_event{}), 1, kTimeoutMs) == 0),
       WAIT(failed_with(ETIMEDOUT, syscall(SYS_futex, at(0), FUTEX_WAIT_PRIVATE, 0, &kTimeout))),
       WAIT(failed_with(
@@ -269,6 +335,20 @@ SCENARIO(large_writes_complete_whole) {
     const iovec parts[] = {{data, 1000}, {data + 1000, size - 1000}};
     return writev(file, parts, 2);
   });
+  expect_whole_transfer(Pipe(), [](int file, char* data, std::size_t size) {
+    return pwritev2(file, at(iovec{data, size}), 1, -1, 0);
+  });
+  expect_whole_transfer(Pipe(SOCK_STREAM), [](int file, char* data, std::size_t size) {
+    return syscall(SYS_sendfile, file, file_of(data, size), nullptr, size);
+  });
+  expect_whole_transfer(Pipe(SOCK_STREAM), [](int file, char* data, std::size_t size) {
+    iovec parts[] = {{data, size - 1000}, {data + size - 1000, 1000}};
+    mmsghdr messages[2] = {};
+    for (int i = 0; i < 2; ++i)
+      messages[i].msg_hdr.msg_iov = parts + i, messages[i].msg_hdr.msg_iovlen = 1;
+    CHECK(sendmmsg(file, messages, 2, 0) == 2);
+    return ssize_t{messages[0].msg_len + messages[1].msg_len};
+  });
 }
 
 SCENARIO(recv_waitall_completes_whole) {
@@ -283,6 +363,30 @@ SCENARIO(recv_waitall_completes_whole) {
     leak_and_collect();
     CHECK(write(channel.writer, filled_block(part, i + 1), part) == part);
   }
+}
+
+SCENARIO(read_waits_for_the_low_water_mark) {
+  const Pipe channel(SOCK_STREAM);
+  CHECK(setsockopt(channel.reader, SOL_SOCKET, SO_RCVLOWAT, at(4), sizeof(int)) == 0);
+  const Thread receiver([&] { CHECK(read(channel.reader, new char[64], 64) == 4); });
+  for (int i = 0; i < 2; ++i) {
+    leak_and_collect();
+    CHECK(write(channel.writer, "xx", 2) == 2);
+  }
+}
+
+// These never block, but look for a signal after each page.
+SCENARIO(long_copies_complete_whole) {
+  constexpr ssize_t kSize = 4 * kMiB;
+  char* data = static_cast<char*>(map_pages(kSize));
+  const int source = file_of(data, kSize);
+  const int target = temporary_file();
+  const int random = open("/dev/urandom", O_RDONLY);
+  repeat_while_collecting([&](std::size_t) {
+    CHECK(read(random, data, kSize) == kSize);
+    CHECK(syscall(SYS_getrandom, data, kSize, 0) == kSize);
+    CHECK(copy_file_range(source, at(off64_t{0}), target, at(off64_t{0}), kSize, 0) == kSize);
+  });
 }
 
 SCENARIO(errno_survives_stops_and_free) {
