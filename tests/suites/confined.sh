@@ -26,7 +26,7 @@ chmod -R a+rX "$copy"
 cd "$copy"
 export BUILD_DIR=build
 
-confine=(env) left_out=()
+confine=(env) plugins=()
 case $rights in
   root) ;;
   user)
@@ -35,6 +35,7 @@ case $rights in
     ;;
   container)
     WITHOUT_UFFD=1
+    plugins=(-p tests.suites.container_limits)
     capabilities=-all,+audit_write,+chown,+dac_override,+fowner,+fsetid,+kill,+mknod,+net_raw
     capabilities+=,+net_bind_service,+setfcap,+setgid,+setpcap,+setuid,+sys_chroot
     confine=("$build/tests/suites/container_filter")
@@ -52,4 +53,4 @@ echo "As $("${confine[@]}" id -un), GLEANER_BARRIER=auto takes $chosen."
 [ "$chosen" = "$expected" ]
 
 "${confine[@]}" /usr/bin/python3 -m pytest -p no:cacheprovider --barriers "$barriers" \
-  "${left_out[@]}" "$@"
+  "${plugins[@]}" "$@"
