@@ -6,7 +6,9 @@
 
 #include "interpose/export.h"
 #include "lib/heap/allocator.h"
+#include "lib/os/careful_read.h"
 #include "scanner/collector.h"
+#include "scanner/roots/stacks.h"
 #include "scanner/world/signal_actions.h"
 #include "scanner/world/trap_state.h"
 
@@ -69,12 +71,15 @@ void note_signal_stack(Range stack) {
 }  // namespace
 
 long change_signal_stack(const stack_t* next, stack_t* before, FunctionRef<long()> call) {
+  constexpr unsigned kDisarmsItself = 1U << 31;  // SS_AUTODISARM
   // `before` may be the same variable.
-  const stack_t wanted = next != nullptr ? *next : stack_t{};
+  const stack_t wanted = os::read_if_readable<stack_t>(address_of(next)).value_or(stack_t{});
   const bool disables = (wanted.ss_flags & SS_DISABLE) != 0;
   const Range stack = disables ? Range{} : Range::sized(address_of(wanted.ss_sp), wanted.ss_size);
   // Nothing tells us when the function whose local array it is returns.
   if (is_among_frames(stack)) keep_off_signal_stacks();
+  // While a handler runs on such a stack, the kernel does not say that it is one.
+  if ((wanted.ss_flags & kDisarmsItself) != 0) roots::note_custom_stack(stack);
   const long result = call();
   if (result != 0) return result;
   world::hide_lent_stack(before);

@@ -157,6 +157,7 @@ ALL = [
     Scenario("pointer_in_io_uring_user_data"),
     Scenario("pointer_in_an_aio_control_block"),
     Scenario("pointer_in_sigaltstack"),
+    Scenario("pointer_below_a_signal_stack_that_disarms_itself"),
     Scenario("pointer_waiting_in_a_pipe"),
     Scenario("pointer_waiting_in_a_socket_pair"),
     Scenario("pointers_stream_through_a_pipe"),

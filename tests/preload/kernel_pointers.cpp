@@ -4,6 +4,7 @@
 #include <sys/eventfd.h>
 #include <sys/socket.h>
 
+#include <climits>
 #include <ctime>
 
 #include "tests/preload/async_io.h"
@@ -188,6 +189,20 @@ SCENARIO(pointer_in_sigaltstack) {
   kept.survivors();
   channel.close_writer();
   for (Thread* thread : threads) delete thread;
+}
+
+// The frame that holds the pointers lies below the stack pointer of the handler.
+SCENARIO(pointer_below_a_signal_stack_that_disarms_itself) {
+  static Kept kept;
+  char local[128 * kKiB];
+  const stack_t stack{.ss_sp = local, .ss_flags = INT_MIN, .ss_size = sizeof local};
+  CHECK(sigaltstack(&stack, nullptr) == 0);
+  handle(SIGUSR1, [](int, siginfo_t*, void*) { CHECK(kept.survives()); }, SA_ONSTACK);
+  [] {
+    [[maybe_unused]] char* volatile frame[Kept::kMost];
+    for (std::size_t i = 0; i < kept.count(); ++i) frame[i] = kept[i];
+    CHECK(raise(SIGUSR1) == 0);
+  }();
 }
 
 SCENARIO(pointer_waiting_in_a_pipe) { expect_kept_in_transit(Pipe()); }
