@@ -117,6 +117,8 @@ SCENARIO(end_pointers_do_not_chain_neighbours) {
 // Every node leads to the next, so one stale pointer to the head would keep them all.
 SCENARIO(stale_pointer_to_a_leaked_queue) {
   [[maybe_unused]] static void* volatile recycled = nullptr;
+  // glibc remembers a thread's argument. This keeps its address from passing to a queue.
+  [[maybe_unused]] static void* volatile beside_argument = malloc(sizeof(void*));
   static const Pipe channel;
   void (*const ways[])(char*) = {
       copy_head_to_a_deep_frame,
