@@ -309,7 +309,7 @@ def test_slow_and_garbled_clients_hold_nothing_up(stage):
             client = clients.enter_context(puppet.connect())
             client.send(message)
             assert status_of(client.recv(999)) == NOT_UNDERSTOOD
-        for command in [STATISTICS, COLLECT, REPORT] * 8:
+        for command in [STATISTICS, COLLECT, REPORT] * 6:  # Fewer connections than its backlog.
             clients.enter_context(puppet.connect())
             with contextlib.suppress(BrokenPipeError):
                 clients.enter_context(puppet.connect()).send(struct.pack("II", 1, command))

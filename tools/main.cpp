@@ -153,7 +153,7 @@ void add_stats(CLI::App& app, Arguments& arguments) {
 
 void add_collect(CLI::App& app, Arguments& arguments) {
   add_live_command(app, arguments, "collect", "Have running processes collect now").callback([&] {
-    for (const int id : process_ids(arguments.processes)) collect(id);
+    collect(process_ids(arguments.processes));
   });
 }
 

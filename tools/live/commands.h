@@ -12,7 +12,7 @@ enum class StatsFormat { kText, kJson, kPrometheus };
 
 void show_stats(const std::vector<int>& process_ids, StatsFormat format);
 
-void collect(int process_id);
+void collect(const std::vector<int>& process_ids);
 
 struct TopRequest {
   std::vector<int> process_ids;

@@ -59,10 +59,9 @@ class Sorter {
 
  private:
   Writer& writer_of(const Event& event, std::string_view source) {
-    const std::tuple name{event.is_json ? event.process : 0, source};
-    const auto found = writers_.find(name);
-    return found != writers_.end() ? found->second
-                                   : writers_[{std::get<0>(name), std::string(source)}];
+    name_.first = event.is_json ? event.process : 0;
+    name_.second = source;
+    return writers_[name_];
   }
 
   static Run new_run(const Event& event, std::string_view source) {
@@ -126,7 +125,9 @@ class Sorter {
   }
 
   bool keeps_cycles_;
-  std::map<std::tuple<std::uint64_t, std::string>, Writer, std::less<>> writers_;
+  using Name = std::pair<std::uint64_t, std::string>;
+  std::map<Name, Writer> writers_;
+  Name name_;  // Kept, so that a look-up allocates nothing.
   Trace trace_;
 };
 

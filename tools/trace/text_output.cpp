@@ -86,9 +86,10 @@ void write_run(std::FILE* out, const Run& run) {
   line("Cycles", fmt::format("{} confirmed, {} survey only, {} cancelled",
                              count(run.totals.cycles - run.totals.surveys),
                              count(run.totals.surveys), count(run.totals.cancelled)));
-  const double missing =
-      run.last_number - run.first_number + 1 - run.totals.cycles - run.totals.cancelled;
-  if (missing > 0) line("Missing", count(missing) + " between those, so the sums are too low");
+  const auto seen = static_cast<std::uint64_t>(run.totals.cycles + run.totals.cancelled);
+  if (const std::uint64_t all = run.last_number - run.first_number + 1; all > seen) {
+    line("Missing", format_count(all - seen) + " between those, so the sums are too low");
+  }
   line("Cancelled", listed(run.cancellations));
   line("Triggers", listed(run.triggers));
   line("Barrier", listed(run.barriers));
