@@ -129,6 +129,7 @@ class Cycle {
           parking::park_leaks({request_.config, request_.number, request_.forced, request_.give_up,
                                request_.on_progress});
       separate_stuck_classes(parked.stuck, tally.reached);
+      if (parked.parked > 0) heap::policy.keeps_bins_together.set(true);
       record_.parked = parked.parked;
       outcome_.removed += parked.removed;
       outcome_.can_remove = parked.disk_works;

@@ -11,7 +11,11 @@ Pace plan_pace(const Config& config, const Baseline& baseline,
   // Leaks that stay in memory cost each cycle less than live data does, but not nothing.
   const std::size_t stuck = baseline.usage - std::min(baseline.usage, baseline.live);
   const std::size_t work = baseline.live + baseline.roots + stuck / 4;
-  std::size_t growth = config.percent ? std::max(least, work / 100 * *config.percent) : kNever;
+  std::size_t growth = config.percent ? work / 100 * *config.percent : kNever;
+  // Those that wait for their neighbours to be freed take up the room for new ones.
+  if (baseline.leaking && config.percent)
+    growth = std::max(growth / 4, growth - std::min(growth, stuck));
+  growth = std::max(least, growth);
 
   if (memory_limit) {
     // A third of the room, since the heap goes on growing while a cycle runs. The floor keeps a

@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 from measure import PEAK_RSS, Launcher, warm_memory
-from peers import GLEANER, ROOT, Failure, Peer, build, output_of, parse_peer
+from peers import GLEANER, OTHERS, ROOT, Failure, Peer, build, output_of, parse_peer
 from suites import SUITES, Result, Sizes, Workload, collector_program
 from table import Samples, print_table
 
@@ -31,7 +31,7 @@ def parse_arguments() -> argparse.Namespace:
     add("-w", "--workloads", default="", metavar="TEXT,...",
         help="only workloads whose name contains one of these")
     add("-p", "--peers", metavar="PEER,...",
-        help="gleaner, gleaner:OPTION=VALUE[:...], jemalloc, glibc, mimalloc, tcmalloc, boehm, go")
+        help="gleaner, gleaner:OPTION=VALUE[:...], " + ", ".join(peer.name for peer in OTHERS))
     add("-r", "--repeat", type=positive, default=3, help="runs of each (default: 3)")
     add("-s", "--scale", type=float, default=1, help="multiplies the work of micro and collector")
     add("--live", type=positives, default=[64], metavar="MIB,...",

@@ -30,7 +30,10 @@ OTHERS = [
     Peer("tcmalloc", "libtcmalloc_minimal.so.4"),
     Peer("boehm"),
     Peer("go"),
+    Peer("zgc"),
+    Peer("g1"),
 ]
+JAVA_COLLECTORS = {"zgc": "-XX:+UseZGC", "g1": "-XX:+UseG1GC"}
 
 
 def parse_peer(text: str) -> Peer:
@@ -73,3 +76,11 @@ def build_go_twin() -> Path:
     output_of(go, "build", "-o", twin, ROOT / "bench/collector/workloads.go",
               CGO_ENABLED="0", GOTOOLCHAIN="local", GOCACHE=str(BUILD / "go-cache"))
     return twin
+
+
+def build_java_twin() -> Path:
+    """Returns the class path."""
+    if not shutil.which("javac"):
+        output_of(ROOT / "scripts/install-packages", "default-jdk-headless")
+    output_of("javac", "-d", BUILD / "java", ROOT / "bench/collector/Workloads.java")
+    return BUILD / "java"

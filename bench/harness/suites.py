@@ -9,7 +9,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from measure import PEAK_RSS, Launcher
-from peers import GLEANER, ROOT, Peer, build, build_go_twin, output_of
+from peers import (GLEANER, JAVA_COLLECTORS, ROOT, Peer, build, build_go_twin, build_java_twin,
+                   output_of)
 
 THROUGHPUT = "million requests per second"
 CYCLES = "cycles"
@@ -73,8 +74,11 @@ def programs(_sizes: Sizes) -> Iterator[Workload]:
 
 
 @functools.cache
-def collector_program(twin: str) -> str:
-    return str(build_go_twin() if twin == "go" else build(f"bench/collector-{twin}"))
+def collector_program(twin: str, live_mib: int = 0) -> list[str]:
+    if twin in JAVA_COLLECTORS:
+        return ["java", JAVA_COLLECTORS[twin], f"-Xmx{max(512, 4 * live_mib)}m",
+                "-cp", str(build_java_twin()), "Workloads"]
+    return [str(build_go_twin() if twin == "go" else build(f"bench/collector-{twin}"))]
 
 
 def collector_workload(kind: str, skip: int, live_mib: int, threads: int, scale: float) -> Workload:
@@ -83,9 +87,9 @@ def collector_workload(kind: str, skip: int, live_mib: int, threads: int, scale:
     numbers = [live_mib << 20, int(allocated_mib * 2**20), skip, threads]
 
     def run(launcher: Launcher, peer: Peer, seed: int) -> Result:
-        program = collector_program("malloc" if peer.library else peer.name)
+        program = collector_program("malloc" if peer.library else peer.name, live_mib)
         outcome = launcher.run(
-            peer, lambda prefix: [*prefix, program, kind, *map(str, numbers), str(seed)],
+            peer, lambda prefix: [*prefix, *program, kind, *map(str, numbers), str(seed)],
             CAP_MIB + 6 * live_mib)
         report = dict(line.split() for line in outcome.output.splitlines())
         checksum = report.pop("checksum")
@@ -94,7 +98,7 @@ def collector_workload(kind: str, skip: int, live_mib: int, threads: int, scale:
         return Result(metrics | {PEAK_RSS: outcome.peak_mib}, checksum)
 
     def suits(peer: Peer) -> bool:
-        """Plain allocators run only what frees most blocks; Boehm and Go only what frees none."""
+        """Plain allocators run only what frees most blocks; collectors only what frees none."""
         return peer.library == GLEANER or kind == "grow" or bool(peer.library) == (skip < 100)
 
     label = f"{kind}-skip{skip}" if kind == "requests" else kind
@@ -117,5 +121,5 @@ class Suite:
 SUITES = {
     "micro": Suite(micro),
     "programs": Suite(programs),
-    "collector": Suite(collector, "gleaner:mode=reclaim,gleaner,jemalloc,boehm,go"),
+    "collector": Suite(collector, "gleaner:mode=reclaim,gleaner,jemalloc,boehm,go,zgc,g1"),
 }

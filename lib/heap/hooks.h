@@ -66,6 +66,7 @@ struct Policy {
   bool quarantines = false;  // Set before the first allocation too.
   Relaxed<std::size_t> attention{SIZE_MAX};
   Relaxed<std::size_t> quarantine_budget{SIZE_MAX};
+  Relaxed<bool> keeps_bins_together;  // Once something has been parked.
   Relaxed<bool> gives_huge_page_advice{true};
   // Of being sampled, for each byte of a slot. Zero until sampling starts, and then fixed.
   Relaxed<Chance> chance_per_byte;

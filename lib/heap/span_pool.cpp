@@ -21,6 +21,9 @@ struct alignas(64) Pool {
   // Oldest first, which gives each span time to gather free slots.
   std::array<IntrusiveList<Span>, kLanes> listed;
 
+  // Units set aside for the next spans of each lane.
+  std::array<Range, kLanes> set_aside;
+
   void list(Span& span) {
     span.phase = Phase::kListed;
     span.countdown_when_visited = -1;
@@ -79,8 +82,7 @@ Span* describe(BinId bin, Range memory, State state, Phase phase) {
 //
 // Invariant [pointer-before-state]: a block's address is in a register or on the stack before its
 // state says that it is allocated, or a cycle could find it unreachable before malloc returns it.
-Address create(BinId bin, const PageHeap::Request& request, State state, Phase phase) {
-  const Range memory = page_heap.take(request);
+Address create(BinId bin, Range memory, State state, Phase phase) {
   if (memory.empty()) return 0;
   Address start = pinned(memory.start);
   {
@@ -95,6 +97,30 @@ Address create(BinId bin, const PageHeap::Request& request, State state, Phase p
   }
   if (start == 0) page_heap.give(memory);
   return start;
+}
+
+// The spans of one bin turn white at about the same time. If they lie together they are parked as
+// one mapping, and every mapping lengthens the pauses.
+Range take_beside_own_kind(BinId bin, PageHeap::Request request) {
+  constexpr std::size_t kUnitsSetAside = 16;
+  const std::size_t bytes = request.units * kUnitSize;
+  Pool& pool = pools[bin.size_class()];
+  Range& set_aside = pool.set_aside[bin.lane()];
+  {
+    const os::Held held(pool.mutex);
+    if (!set_aside.empty())
+      return Range::sized(std::exchange(set_aside.start, set_aside.start + bytes), bytes);
+  }
+  // Memory that is resident already comes first.
+  if (page_heap.dirty_bytes() >= bytes) return page_heap.take(request);
+  request.units *= kUnitsSetAside / request.units;
+  request.zeroed = true;
+  const Range run = page_heap.take(request);
+  if (run.empty()) return page_heap.take({.units = bytes / kUnitSize, .zeroed = true});
+  Range rest{run.start + bytes, run.end};
+  if (const os::Held held(pool.mutex); set_aside.empty()) std::swap(set_aside, rest);
+  if (!rest.empty()) page_heap.give(rest);
+  return Range::sized(run.start, bytes);
 }
 
 }  // namespace
@@ -260,13 +286,15 @@ OwnedSpan own_span(BinId bin, Density density, Scrub scrub) {
   const std::size_t units = kShapes[bin.size_class()].units;
   const bool zeroed = needs_scrubbing(bin.size_class(), units, scrub);
   const PageHeap::Request request{.units = units, .density = density, .zeroed = zeroed};
-  const Address start = create(bin, request, State::kFree, Phase::kOwned);
+  const bool together = density == Density::kDense && policy.keeps_bins_together.get();
+  const Range memory = together ? take_beside_own_kind(bin, request) : page_heap.take(request);
+  const Address start = create(bin, memory, State::kFree, Phase::kOwned);
   if (start == 0) return {};
   return {.span = &page_map.at(start).span(), .is_zeros = zeroed};
 }
 
 Address create_large_block(BinId bin, const PageHeap::Request& request) {
-  return create(bin, request, State::kNew, Phase::kIdle);
+  return create(bin, page_heap.take(request), State::kNew, Phase::kIdle);
 }
 
 void for_each_span(FunctionRef<void(LockedSpan&)> visit, Range starting_in) {
