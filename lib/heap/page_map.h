@@ -20,8 +20,8 @@ class MapEntry {
   constexpr MapEntry() = default;
 
   static MapEntry of(const Span& span, std::size_t unit) {
-    return MapEntry(address_of(&span) << kSpanShift | (unit * kUnitSize & kUnitMask) |
-                    span.bin.index());
+    const BinId bin = span.drains ? BinId(span.size_class, kDrainingLane) : span.bin;
+    return MapEntry(address_of(&span) << kSpanShift | (unit * kUnitSize & kUnitMask) | bin.index());
   }
   static MapEntry dormant(const Span& span, std::size_t unit) {
     return MapEntry(std::uint64_t{span.units} << 40 | unit << 16 | span.size_class << 8 | kDormant);

@@ -41,6 +41,9 @@ constexpr bool is_allocated(State state) { return state >= State::kLeaked; }
 inline constexpr std::size_t kLanes = 16;
 // The last is for blocks that the program has declared to hold no pointer.
 inline constexpr std::uint32_t kPointerFreeLane = kLanes - 1;
+// No thread has a bin for this one. The page map gives it to draining spans, so that a block freed
+// there goes to no stack of recent frees, to be used again.
+inline constexpr std::uint32_t kDrainingLane = kLanes - 2;
 
 // A class and a lane. Each thread has a bin for each.
 class BinId {
@@ -75,7 +78,7 @@ struct alignas(64) Span {
     kUnused,
     kOwned,    // One thread allocates from it, and only that thread turns kFree into kNew.
     kListed,   // It has room, and waits for an owner.
-    kIdle,     // Full, or draining because most of it has leaked.
+    kIdle,     // Full, or draining because much of it has leaked.
     kClaimed,  // The collector is parking it.
   };
 
@@ -96,8 +99,10 @@ struct alignas(64) Span {
   std::int16_t countdown_when_visited = 0;  // For the scavenger, to tell whether it lies idle.
   std::uint8_t size_class = 0;              // Never changes, but for zero: see span_records.h.
   Phase phase = Phase::kUnused;
-  bool scavenged = false;    // Its free pages have been released.
-  bool stays_black = false;  // Not all of its new blocks were allocated during this cycle.
+  bool drains : 1 = false;       // As the page map has it.
+  bool vacant : 1 = false;       // Listed with no block in use.
+  bool scavenged : 1 = false;    // Its free pages have been released.
+  bool stays_black : 1 = false;  // Not all of its new blocks were allocated during this cycle.
 
   // One more than there are slots, if the last leaves a gap, and whole groups of 64.
   static constexpr std::size_t state_count(SizeClass size_class) {
@@ -155,10 +160,10 @@ struct alignas(64) Span {
 };
 static_assert(sizeof(Span) == 64);
 
-// Nothing more is allocated from a span that has mostly leaked, so that its pages turn white.
-// Waiting longer would save disk, and cost memory and short refills.
+// Nothing more is allocated from a span that has half leaked, so that its pages turn white. Waiting
+// longer saves disk, and costs memory: see the benchmark requests-skip10.
 inline bool is_draining(const Span& span, const Census& census) {
-  return census.dead() * 4 >= span.slots * 3U;
+  return census.dead() * 2 >= span.slots;
 }
 
 // A large block in quarantine that has given its pages back.

@@ -20,20 +20,26 @@ struct alignas(64) Pool {
   Relaxed<std::size_t> listed_units;
   // Oldest first, which gives each span time to gather free slots.
   std::array<IntrusiveList<Span>, kLanes> listed;
+  // Those with only leaks in them serve any lane: their own may have no call site left.
+  IntrusiveList<Span> vacant;
 
   // Units set aside for the next spans of each lane.
   std::array<Range, kLanes> set_aside;
 
-  void list(Span& span) {
+  IntrusiveList<Span>& list_of(const Span& span) {
+    return span.vacant ? vacant : listed[span.bin.lane()];
+  }
+  void list(Span& span, bool is_vacant) {
     span.phase = Phase::kListed;
+    span.vacant = is_vacant;
     span.countdown_when_visited = -1;
     span.scavenged = false;
-    listed[span.bin.lane()].push_back(span);
+    list_of(span).push_back(span);
     listed_units.set(listed_units.get() + span.units);
   }
   void unlist(Span& span, Phase phase) {
     span.phase = phase;
-    listed[span.bin.lane()].remove(span);
+    list_of(span).remove(span);
     listed_units.set(listed_units.get() - span.units);
   }
 
@@ -65,7 +71,7 @@ Span* describe(BinId bin, Range memory, State state, Phase phase) {
   span->bin = bin;
   span->phase = phase;
   span->in_use_when_last_seen = UINT16_MAX;
-  span->scavenged = span->stays_black = false;
+  span->drains = span->scavenged = span->stays_black = false;
   span->countdown.set(Span::kNotCounting);
   // A dormant span has forgotten which of its slots are named.
   if (policy.quarantines) {
@@ -222,11 +228,14 @@ void LockedSpan::refile() {
   count(is_erased(span) ? 0 : (census.in_use + census.leaked) * span.slot_size);
 
   const bool draining = is_draining(span, census);
-  if (draining || census.free < least_free(span)) {
-    unlist();
-  } else if (span.phase != Phase::kListed) {
-    pools[span.size_class].list(span);
+  if (draining != span.drains && span.size_class != kLargeClass) {
+    span.drains = draining;
+    page_map.publish(span, span.memory());
   }
+  const bool has_room = !draining && census.free >= least_free(span);
+  const bool vacant = census.in_use == 0 && !span.is_pointer_free();
+  if (!has_room || span.vacant != vacant) unlist();
+  if (has_room && span.phase != Phase::kListed) pools[span.size_class].list(span, vacant);
   const bool waits_for_room = span.phase == Phase::kIdle && !draining;
   span.countdown.set(
       static_cast<std::int32_t>(waits_for_room ? least_free(span) - census.free : census.in_use));
@@ -277,8 +286,12 @@ OwnedSpan own_span(BinId bin, Density density, Scrub scrub) {
   Pool& pool = pools[bin.size_class()];
   {
     const os::Held held(pool.mutex);
-    if (Span* span = pool.listed[bin.lane()].front(); span != nullptr) {
+    Span* span = pool.listed[bin.lane()].front();
+    if (span == nullptr && bin.lane() != kPointerFreeLane) span = pool.vacant.front();
+    if (span != nullptr) {
       pool.unlist(*span, Phase::kOwned);
+      if (std::exchange(span->bin, bin).lane() != bin.lane())
+        page_map.publish(*span, span->memory());
       span->countdown.set(Span::kNotCounting);
       return {.span = span};
     }

@@ -72,7 +72,7 @@ bool attach() {
 
 std::uint32_t lane_for(Address site, std::uint8_t salt) {
   const std::uint64_t hash = (site ^ site >> 23 ^ salt) * (0x9e3779b97f4a7c15 + salt * 0x2468acULL);
-  return 1 + ((hash >> 32) * (kPointerFreeLane - 1) >> 32);
+  return 1 + ((hash >> 32) * (kDrainingLane - 1) >> 32);
 }
 
 void* allocate_from(ThreadHeap& heap, SizeClass size_class, std::size_t bytes, Address site) {

@@ -10,7 +10,7 @@ void for_each_white_run(const heap::Span& span, const heap::Census& census, bool
                         FunctionRef<void(Range)> visit) {
   // Free slots go to disk too, but only from a span that will not be allocated from.
   const bool with_free = heap::is_draining(span, census) ||
-                         (census.in_use == 0 && census.dead() * (thorough ? 16 : 2) >= span.slots);
+                         (thorough && census.in_use == 0 && census.dead() * 16 >= span.slots);
   const auto is_white = [&](Range page) {
     std::uint64_t others = 0;
     for_each_word(span.slots_in(page), [&](std::size_t group, std::uint64_t mask) {
