@@ -32,10 +32,12 @@ size_t saturating_product(size_t count, size_t size) {
 }
 
 // Like glibc, it rounds an odd alignment up.
-void* allocate_aligned(size_t alignment, size_t size) {
-  if (alignment <= SIZE_MAX / 2 + 1) return heap::allocate_aligned(size, std::bit_ceil(alignment));
-  errno = EINVAL;
-  return nullptr;
+[[gnu::always_inline]] inline void* allocate_aligned(size_t alignment, size_t size) {
+  if ((alignment & (alignment - 1)) != 0 || alignment == 0) [[unlikely]] {
+    if (alignment > SIZE_MAX / 2 + 1) return errno = EINVAL, nullptr;
+    alignment = std::bit_ceil(alignment);
+  }
+  return heap::allocate_aligned(size, alignment);
 }
 
 template <typename Info>
@@ -72,8 +74,8 @@ GLEANER_EXPORT void* realloc(void* block, size_t size) noexcept    { return resi
 GLEANER_EXPORT void* reallocarray(void* block, size_t count, size_t size) noexcept { return realloc(block, saturating_product(count, size)); }
 GLEANER_EXPORT void* memalign(size_t alignment, size_t size) noexcept      { return allocate_aligned(alignment, size); }
 GLEANER_EXPORT void* aligned_alloc(size_t alignment, size_t size) noexcept { return allocate_aligned(alignment, size); }
-GLEANER_EXPORT void* valloc(size_t size) noexcept                  { return allocate_aligned(kPageSize, size); }
-GLEANER_EXPORT void* pvalloc(size_t size) noexcept                 { return allocate_aligned(kPageSize, std::max(size, gleaner::align_up(size, kPageSize))); }
+GLEANER_EXPORT void* valloc(size_t size) noexcept                  { return memalign(kPageSize, size); }
+GLEANER_EXPORT void* pvalloc(size_t size) noexcept                 { return memalign(kPageSize, std::max(size, gleaner::align_up(size, kPageSize))); }
 GLEANER_EXPORT size_t malloc_usable_size(void* block) noexcept     { return heap::usable_size(block); }
 GLEANER_EXPORT void  free_sized(void* block, size_t) noexcept      { free(block); }
 GLEANER_EXPORT void  free_aligned_sized(void* block, size_t, size_t) noexcept { free(block); }

@@ -85,6 +85,18 @@ void operator delete(void* block) noexcept {
   heap::deallocate(block);
 }
 
+extern "C" [[gnu::visibility("hidden"), gnu::alias("_ZdlPv")]] void gleaner_own_delete(
+    void*) noexcept;
+
+// The form that compilers call, so it is spared the jump.
+void operator delete(void* block, size_t) noexcept {
+  void (*bound)(void*) noexcept = operator delete;
+  asm("" : "+r"(bound));
+  if (bound != gleaner_own_delete || !malloc_is_ours()) [[unlikely]]
+    return bound(block);
+  heap::deallocate(block);
+}
+
 void* operator new(size_t size, align_val_t alignment) {
   void* block = aligned_alloc(static_cast<size_t>(alignment), std::max<size_t>(size, 1));
   return block != nullptr ? block : from_runtime<Form::kAligned>(size, alignment);
@@ -100,7 +112,6 @@ void* operator new(size_t size, align_val_t alignment, const nothrow_t& tag) noe
 void* operator new[](size_t size, align_val_t alignment, const nothrow_t& tag) noexcept { return from_runtime<Form::kNothrowAlignedArray>(size, alignment, &tag); }
 
 void operator delete(void* block, align_val_t) noexcept                             { free(block); }
-void operator delete(void* block, size_t) noexcept                                  { operator delete(block); }
 void operator delete(void* block, const nothrow_t&) noexcept                        { operator delete(block); }
 void operator delete(void* block, size_t, align_val_t alignment) noexcept           { operator delete(block, alignment); }
 void operator delete(void* block, align_val_t alignment, const nothrow_t&) noexcept { operator delete(block, alignment); }

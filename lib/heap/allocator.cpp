@@ -10,14 +10,6 @@
 namespace gleaner::heap {
 namespace {
 
-// Spans are aligned to a unit, so a slot is aligned to any power of two that divides its size.
-SizeClass aligned_class_of(std::size_t bytes, std::size_t alignment) {
-  if (alignment > kUnitSize) return kLargeClass;
-  SizeClass size_class = size_class_of(align_up(std::max<std::size_t>(bytes, 1), alignment));
-  while ((kShapes[size_class].size & (alignment - 1)) != 0) ++size_class;
-  return size_class;
-}
-
 void* allocate_small(SizeClass size_class, std::size_t bytes, Address site) {
   void* block = refill_and_allocate(size_class, bytes, site);
   if (block == nullptr) errno = ENOMEM;
@@ -77,14 +69,12 @@ void* allocate_pointer_free(std::size_t bytes) {
   return allocate_small(size_class, bytes, kPointerFreeSite);
 }
 
-void* allocate_aligned(std::size_t bytes, std::size_t alignment) {
-  if (alignment <= kMinAlignment) return allocate(bytes);
+void* allocate_aligned_slowly(std::size_t bytes, std::size_t alignment, Address site) {
   if (this_thread == &no_heap) [[unlikely]]
     hooks.before_first_use();
   const SizeClass size_class = aligned_class_of(policy.padded_safely(bytes), alignment);
   if (size_class == kLargeClass) return allocate_large({.bytes = bytes, .alignment = alignment});
-  if (Bin& bin = (*this_thread)[BinId(size_class)]; bin.has_recent()) return bin.take_recent(bytes);
-  return allocate_small(size_class, bytes, call_site());
+  return allocate_small(size_class, bytes, site);
 }
 
 void free_slowly(void* pointer) {

@@ -17,6 +17,7 @@ namespace gleaner::heap {
 }
 
 void* allocate_slowly(std::size_t bytes, Address site);
+void* allocate_aligned_slowly(std::size_t bytes, std::size_t alignment, Address site);
 void free_slowly(void* pointer);
 
 template <void* (*kSlowly)(std::size_t, Address) = allocate_slowly>
@@ -76,7 +77,15 @@ void* allocate_zeroed(std::size_t bytes);
 void* allocate_pointer_free(std::size_t bytes);
 
 // `alignment` is a power of two.
-void* allocate_aligned(std::size_t bytes, std::size_t alignment);
+[[gnu::always_inline]] inline void* allocate_aligned(std::size_t bytes, std::size_t alignment) {
+  if ((bytes | alignment) < kMaxTinySize) [[likely]] {
+    Bin& bin = (*this_thread)[BinId(aligned_class_of(policy.padded(bytes), alignment))];
+    if (bin.has_recent()) [[likely]]
+      return bin.take_recent(bytes);
+    if (bin.has_window()) return bin.take_from_window();
+  }
+  return allocate_aligned_slowly(bytes, alignment, call_site());
+}
 
 // `pointer` is not null and `bytes` is not zero. A failure leaves the block alone.
 void* reallocate(void* pointer, std::size_t bytes);

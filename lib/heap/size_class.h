@@ -101,4 +101,11 @@ constexpr SizeClass size_class_of(std::size_t bytes) {
   return kClassBySteps<2 * kKiB, kMaxSmallSize>[divide_up(bytes, 2 * kKiB)];
 }
 
+// Spans are aligned to a unit, so a slot is aligned to any power of two that divides its size. The
+// steps between classes are powers of two as well, so rounding up to a class keeps the alignment.
+constexpr SizeClass aligned_class_of(std::size_t bytes, std::size_t alignment) {
+  if (alignment > kUnitSize) return kLargeClass;
+  return size_class_of(align_up(std::max<std::size_t>(bytes, 1), alignment));
+}
+
 }  // namespace gleaner::heap
