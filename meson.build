@@ -15,6 +15,7 @@ core_sources = []
 subdir('lib')
 subdir('scanner')
 subdir('interpose')
+subdir('packaging/glibc')
 
 # Everything but the exported symbols, so that unit tests reach it without being preloaded.
 core = static_library('gleaner-core', core_sources,
@@ -27,8 +28,9 @@ core_dep = declare_dependency(link_with: core, include_directories: root_include
 export_map = meson.current_source_dir() / 'interpose/exports.map'
 libgleaner = shared_library('gleaner', interpose_sources,
   dependencies: core_dep, cpp_args: library_args,
-  gnu_symbol_visibility: 'inlineshidden', link_language: 'c', link_depends: export_map,
-  link_args: ['-Wl,--version-script=' + export_map, '-Wl,-z,now,-z,relro,-z,nodelete', '-static-libgcc'],
+  gnu_symbol_visibility: 'inlineshidden', link_language: 'c', link_depends: [export_map, old_pthread],
+  link_args: ['-Wl,--version-script=' + export_map, '-Wl,-z,now,-z,relro,-z,nodelete', '-static-libgcc',
+    old_pthread.full_path()],
   install: true)
 install_headers('include/gleaner.h')
 

@@ -5,6 +5,7 @@ cpp.has_header('libunwind.h', required: true)
 core_sources += files(
   '../os/x86_64/unwinding.cpp',
   'exclusive.cpp',
+  'loaded.cpp',
   'misuse.cpp',
   'modules.cpp',
   'private_library.cpp',

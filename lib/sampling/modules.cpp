@@ -1,6 +1,5 @@
 #include "lib/sampling/modules.h"
 
-#include <dlfcn.h>
 #include <link.h>
 #include <sys/auxv.h>
 
@@ -10,6 +9,7 @@
 
 #include "lib/os/file.h"
 #include "lib/os/memory.h"
+#include "lib/sampling/loaded.h"
 
 namespace gleaner::sampling {
 namespace {
@@ -27,24 +27,6 @@ std::string_view keep(std::string_view path) {
   paths_used += path.size();
   std::memcpy(copy, path.data(), path.size());
   return {copy, path.size()};
-}
-
-struct Loaded {
-  Range memory;
-  const link_map* record;
-  Address unwind_tables;
-};
-
-std::optional<Loaded> ask_loader([[maybe_unused]] Address code) {
-#ifdef DLFO_EH_SEGMENT_TYPE
-  dl_find_object found;
-  if (_dl_find_object(pointer_to(code), &found) == 0 && found.dlfo_link_map != nullptr) {
-    return Loaded{{address_of(found.dlfo_map_start), address_of(found.dlfo_map_end)},
-                  found.dlfo_link_map,
-                  address_of(found.dlfo_eh_frame)};
-  }
-#endif
-  return std::nullopt;
 }
 
 std::span<const Elf64_Phdr> segments_of(const Loaded& loaded, CheckedMemory& memory) {
@@ -130,7 +112,7 @@ std::optional<ModuleId> identify(const Exclusive& exclusive, const Loaded& loade
 }  // namespace
 
 std::optional<Placement> locate(const Exclusive& exclusive, Address code, CheckedMemory& memory) {
-  const std::optional<Loaded> loaded = ask_loader(code);
+  const std::optional<Loaded> loaded = find_loaded(code, memory);
   if (!loaded) return std::nullopt;
   const std::optional<ModuleId> id = identify(exclusive, *loaded, memory);
   if (!id) return std::nullopt;

@@ -192,7 +192,7 @@ bool load_from(const Exclusive& exclusive, std::string_view folder) {
 std::string_view load(const Exclusive& exclusive) {
   CheckedMemory memory;
   const std::optional<Placement> own = locate(exclusive, exclusive.caller.instruction, memory);
-  if (!own) return "glibc is older than 2.35";
+  if (!own) return "the loader does not list gleaner";
   if (loading_is_forbidden.get()) return "a seccomp filter forbids loading libunwind";
   // Beside gleaner comes first, so that the two can be copied into a container together.
   std::string_view beside = module_at(own->module).path();
