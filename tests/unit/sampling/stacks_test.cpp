@@ -36,8 +36,9 @@ void exclusively(FunctionRef<void(const Exclusive&)> work) { REQUIRE(run_exclusi
   });
   REQUIRE(problem.empty());
   // The two begin at different places, and meet in this function's caller.
-  const auto start = std::ranges::find(walked, expected.at(1));
-  CHECK(Frames(start, walked.end()) == Frames(expected.begin() + 1, expected.end()));
+  const auto caller = std::ranges::find(addresses, __builtin_return_address(0)) - addresses.begin();
+  const auto start = std::ranges::find(walked, expected.at(caller));
+  CHECK(Frames(start, walked.end()) == Frames(expected.begin() + caller, expected.end()));
 }
 
 TEST_CASE("a stack is walked as glibc walks it") {
