@@ -1,4 +1,5 @@
 // syscall(), which must hide our stops and tell us of changes as the named wrappers do.
+#include <linux/aio_abi.h>
 #include <linux/futex.h>
 #include <sys/epoll.h>
 #include <unistd.h>
@@ -140,7 +141,21 @@ class RawCall {
         [&] { roots::hold_in_transit(&pointer<siginfo_t>(index)->si_value, sizeof(sigval)); });
   }
   long await_aio() {
-    return follow_queues(number_, arguments_, [&] { return in_timespec(4); });
+    return follow_queues(number_, arguments_, [&] { return gather_events(); });
+  }
+  // Cut short, the call returns the events that it has, though they are fewer than were wanted.
+  long gather_events() {
+    const Arguments asked = arguments_;
+    long done = 0;
+    const long result = retry_for(pointer<timespec>(4), [&](const timespec* left) {
+      world::InterruptionWatch watch;
+      const long more =
+          make_with(1, asked[1] - done, asked[2] - done, asked[3] + done * sizeof(io_event), left);
+      if (more <= 0) return more;
+      done += more;
+      return done < asked[1] && watch.only_stopped() ? with_errno(-EINTR) : more;
+    });
+    return done > 0 ? done : result;
   }
 
   long untimed() {

@@ -30,16 +30,22 @@ int __ppoll_chk(pollfd*, nfds_t, const timespec*, const sigset_t*, size_t);
 
 namespace {
 
-// For functions that return the error instead of setting errno.
-int sleep_on(clockid_t clock, int flags, const timespec* time, timespec* remainder) {
+// For functions that return the error instead of setting errno. `call()` fails in libc's usual way.
+template <typename Call>
+int returning_error(Call call) {
   const int saved_errno = errno;
-  const int result =
-      sleep_through_stops(clock, flags, time, remainder, [&](const timespec* part, timespec* left) {
-        return static_cast<int>(
-            with_errno(-GLEANER_NEXT(clock_nanosleep)(clock, flags, part, left)));
-      });
+  const long result = call();
   const int error = std::exchange(errno, saved_errno);
   return result == 0 ? 0 : error;
+}
+
+int sleep_on(clockid_t clock, int flags, const timespec* time, timespec* remainder) {
+  return returning_error([&] {
+    return sleep_through_stops(
+        clock, flags, time, remainder, [&](const timespec* part, timespec* left) {
+          return with_errno(-GLEANER_NEXT(clock_nanosleep)(clock, flags, part, left));
+        });
+  });
 }
 
 int sleep_for(const timespec* time, timespec* remainder) {
@@ -80,6 +86,7 @@ GLEANER_EXPORT int __xpg_sigpause(int signal) { return UNTIMED(__xpg_sigpause, s
 GLEANER_EXPORT int tcdrain(int file) { return UNTIMED(tcdrain, file); }
 GLEANER_EXPORT int fallocate(int file, int mode, off_t offset, off_t size) { return UNTIMED(fallocate, file, mode, offset, size); }
 GLEANER_EXPORT int fallocate64(int file, int mode, off64_t offset, off64_t size) { return UNTIMED(fallocate64, file, mode, offset, size); }
+GLEANER_EXPORT int posix_fallocate(int file, off_t offset, off_t size) { return returning_error([&] { return retry([&](bool) { return with_errno(-GLEANER_NEXT(posix_fallocate)(file, offset, size)); }); }); }
 GLEANER_EXPORT int sigwaitinfo(const sigset_t* set, siginfo_t* info) { return UNTIMED(sigwaitinfo, Stoppable(set), info); }
 GLEANER_EXPORT int sem_timedwait(sem_t* semaphore, const timespec* until) { return UNTIMED(sem_timedwait, semaphore, until); }
 GLEANER_EXPORT int sem_clockwait(sem_t* semaphore, clockid_t clock, const timespec* until) { return UNTIMED(sem_clockwait, semaphore, clock, until); }
@@ -87,6 +94,7 @@ GLEANER_EXPORT int semop(int id, sembuf* steps, size_t count) noexcept { return 
 GLEANER_EXPORT ssize_t msgrcv(int id, void* message, size_t size, long type, int flags) { return UNTIMED(msgrcv, id, message, size, type, flags); }
 
 // Other names for the same calls.
+GLEANER_EXPORT int posix_fallocate64(int file, off64_t offset, off64_t size) { return posix_fallocate(file, offset, size); }
 GLEANER_EXPORT int __nanosleep(const timespec* time, timespec* remainder) { return nanosleep(time, remainder); }
 GLEANER_EXPORT int __poll(pollfd* files, nfds_t count, int timeout) { return poll(files, count, timeout); }
 GLEANER_EXPORT int __select(int count, fd_set* in, fd_set* out, fd_set* other, timeval* timeout) { return select(count, in, out, other, timeout); }

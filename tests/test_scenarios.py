@@ -169,6 +169,7 @@ ALL = [
     Scenario("pointer_in_a_buffer_ring"),
     Scenario("completed_ring_requests_hold_nothing"),
     Scenario("completed_aio_requests_hold_nothing"),
+    Scenario("aio_wait_gathers_every_event"),
     Scenario("ring_waits_keep_time"),
     Scenario("block_pinned_as_it_is_parked_stays_put", modes=PARK),
     # liburing.cpp

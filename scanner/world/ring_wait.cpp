@@ -53,7 +53,7 @@ class RingWait {
     extras_.mask_size = sizeof mask_;
     const auto timeout = os::read_if_readable<timespec>(extras_.timeout);
     if (timeout && (flags_ & kAbsolute) == 0) {
-      const Nanos began = RingWaitTimer::began() != 0 ? RingWaitTimer::began() : last_stop.get();
+      const Nanos began = ring_wait_began.get() != 0 ? ring_wait_began.get() : last_stop.get();
       deadline_ = began + os::to_nanos(*timeout);
     }
   }

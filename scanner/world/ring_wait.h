@@ -19,18 +19,17 @@ struct RingWaitExtras {
   Address timeout = 0;
 };
 
+// Zero if it is not known.
+inline constinit thread_local Relaxed<Nanos> ring_wait_began;
+
 // For wrappers. Without one of these, a timeout is counted from the first stop, and so runs long.
 class [[nodiscard]] RingWaitTimer {
  public:
-  RingWaitTimer() : outer_(began_.exchange(os::now())) {}
+  RingWaitTimer() : outer_(ring_wait_began.exchange(os::now())) {}
   RingWaitTimer(const RingWaitTimer&) = delete;
-  ~RingWaitTimer() { began_.set(outer_); }
-
-  // Zero if it is not known.
-  static Nanos began() { return began_.get(); }
+  ~RingWaitTimer() { ring_wait_began.set(outer_); }
 
  private:
-  static inline constinit thread_local Relaxed<Nanos> began_;
   Nanos outer_;
 };
 

@@ -184,6 +184,27 @@ SCENARIO(block_pinned_as_it_is_parked_stays_put) {
   }
 }
 
+SCENARIO(aio_wait_gathers_every_event) {
+  const Aio aio;
+  const Pipe channels[2];
+  iocb requests[2] = {};
+  for (int i = 0; i < 2; ++i) {
+    requests[i].aio_lio_opcode = IOCB_CMD_POLL;
+    requests[i].aio_fildes = channels[i].reader;
+    requests[i].aio_buf = POLLIN;
+    requests[i].aio_data = i;
+    aio.submit(&requests[i]);
+  }
+  const Thread waiter([&] {
+    io_event events[2] = {};
+    CHECK(aio.complete(events, 2) == 2 && events[0].data + events[1].data == 1);
+  });
+  for (const Pipe& channel : channels) {
+    leak_and_collect();
+    CHECK(write(channel.writer, "x", 1) == 1);
+  }
+}
+
 SCENARIO(ring_waits_keep_time) {
   Ring ring;
   const Leaker leaker;

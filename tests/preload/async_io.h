@@ -114,8 +114,11 @@ class Aio {
   void submit(iocb* request) const { CHECK(try_submit(request)); }
   io_event complete() const {
     io_event event{};
-    CHECK(syscall(SYS_io_getevents, context_, 1, 1, &event, nullptr) == 1);
+    CHECK(complete(&event, 1) == 1);
     return event;
+  }
+  long complete(io_event* events, long count) const {
+    return syscall(SYS_io_getevents, context_, count, count, events, nullptr);
   }
 
  private:

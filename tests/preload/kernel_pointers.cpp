@@ -197,7 +197,8 @@ SCENARIO(pointer_below_a_signal_stack_that_disarms_itself) {
   char local[128 * kKiB];
   const stack_t stack{.ss_sp = local, .ss_flags = INT_MIN, .ss_size = sizeof local};
   CHECK(sigaltstack(&stack, nullptr) == 0);
-  handle(SIGUSR1, [](int, siginfo_t*, void*) { CHECK(kept.survives()); }, SA_ONSTACK);
+  handle(
+      SIGUSR1, [](int, siginfo_t*, void*) { CHECK(kept.survives()); }, SA_ONSTACK);
   [] {
     [[maybe_unused]] char* volatile frame[Kept::kMost];
     for (std::size_t i = 0; i < kept.count(); ++i) frame[i] = kept[i];

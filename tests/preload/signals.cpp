@@ -256,10 +256,10 @@ SCENARIO(signal_stack_of_a_function_that_has_returned) {
 }
 
 SCENARIO(signal_stack_taken_away_by_another_thread) {
-  constexpr std::size_t size = 64 * kKiB;
+  constexpr std::size_t kSize = 64 * kKiB;
   const auto try_in_child = [](void (*take_away)(void*)) {
     const pid_t child = spawn([&] {
-      const stack_t stack{.ss_sp = map_pages(size), .ss_flags = 0, .ss_size = size};
+      const stack_t stack{.ss_sp = map_pages(kSize), .ss_flags = 0, .ss_size = kSize};
       CHECK(sigaltstack(&stack, nullptr) == 0);
       leak_and_collect();
       on_another_thread([&] { take_away(stack.ss_sp); });
@@ -267,8 +267,8 @@ SCENARIO(signal_stack_taken_away_by_another_thread) {
     });
     CHECK(status_of(child) == 0);
   };
-  try_in_child([](void* pages) { CHECK(munmap(pages, size) == 0); });
-  try_in_child([](void* pages) { CHECK(mprotect(pages, size, PROT_NONE) == 0); });
+  try_in_child([](void* pages) { CHECK(munmap(pages, kSize) == 0); });
+  try_in_child([](void* pages) { CHECK(mprotect(pages, kSize, PROT_NONE) == 0); });
   leak_and_collect();
 }
 

@@ -384,6 +384,8 @@ SCENARIO(long_copies_complete_whole) {
   const int random = open("/dev/urandom", O_RDONLY);
   repeat_while_collecting([&](std::size_t) {
     CHECK(read(random, data, kSize) == kSize);
+    const int memory = memfd_create("", 0);
+    CHECK(posix_fallocate(memory, 0, kMiB) == 0 && close(memory) == 0);
     CHECK(syscall(SYS_getrandom, data, kSize, 0) == kSize);
     CHECK(copy_file_range(source, at(off64_t{0}), target, at(off64_t{0}), kSize, 0) == kSize);
   });
