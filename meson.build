@@ -36,7 +36,8 @@ install_headers('include/gleaner.h')
 
 # Declared here, so that it is built beside the library.
 subdir('tools')
-executable('gleaner', command_sources, dependencies: command_dependencies, install: true)
+command = executable('gleaner', command_sources, dependencies: command_dependencies, install: true)
+subdir('packaging')
 
 if get_option('tests')
   subdir('tests')
