@@ -17,6 +17,12 @@ constinit ReadClock read_clock = [](clockid_t clock, timespec* time) {
 
 Nanos now(clockid_t clock) {
   timespec time{};
+  if (forbidden_calls.has(SYS_clock_gettime)) [[unlikely]] {
+    // The vDSO makes that call for CPU time, and for any fine clock where the timer is an HPET.
+    if (clock == CLOCK_THREAD_CPUTIME_ID) return 0;
+    if (clock == CLOCK_MONOTONIC) clock = CLOCK_MONOTONIC_COARSE;
+    if (clock == CLOCK_REALTIME) clock = CLOCK_REALTIME_COARSE;
+  }
   read_clock(clock, &time);
   return time.tv_sec * kSecond + time.tv_nsec;
 }

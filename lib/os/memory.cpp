@@ -92,6 +92,8 @@ bool Region::grow(std::size_t bytes) {
     const std::size_t next = std::min(most, size + align_up(size / 4 + 1, kLeastStep));
     const long result = map_new({start + size, start + next});
     if (result != 0 && result != -EEXIST) return false;
+    // Tables are touched sparsely, so a kernel that gives huge pages unasked would bloat them.
+    if (result == 0) advise({start + size, start + next}, MADV_NOHUGEPAGE);
     size_.compare_exchange_strong(size, next);
   }
   return true;
