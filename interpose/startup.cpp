@@ -45,6 +45,10 @@ constinit Config config;
 constinit const heap::Hooks heap::hooks{
     .before_first_use = interpose::ensure_started,
     .grew = scanner::heap_grew,
+    .await_cycle =
+        [] {
+          if (!heap::holds_a_lock() && scanner::can_wait_for_collector()) scanner::collect();
+        },
     .before_writing = barrier::unprotect_early,
     .let_go_of_pins = interpose::give_up_signal_stack_in,
     .thread_ends =

@@ -142,7 +142,7 @@ void configure(const Config& config) {
   live::beacon.collector_level = &heap::policy.attention;
   live::beacon.invalid_frees = &heap::counters.invalid_frees;
   mark_must_be_exact = config.mode == Mode::kReclaim || config.mode == Mode::kReport;
-  mark_ignores_chance = config.mode != Mode::kReclaim && !config.quarantine;
+  missed_pointer_does_harm = config.mode == Mode::kReclaim || config.quarantine;
   if (mark_must_be_exact) {
     heap::policy.pad_from = 0;
     always_scrub_small_classes();

@@ -7,7 +7,8 @@ namespace gleaner::scanner {
 // is missed. Set at start-up.
 inline constinit bool mark_must_be_exact = false;
 
-// True where a pointer that is wrongly taken for chance does no harm (chance.h). Set at start-up.
-inline constinit bool mark_ignores_chance = false;
+// True where a block that looks unreachable is reused: in `reclaim`, and under quarantine. Set at
+// start-up.
+inline constinit bool missed_pointer_does_harm = false;
 
 }  // namespace gleaner::scanner

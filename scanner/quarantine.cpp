@@ -72,6 +72,9 @@ void shade_from_leaks(const MarkTable& table, Marker& marker) {
     const heap::LockedSpan span(marks.start);
     if (!span || !marks.describes(*span)) return;
     for (std::size_t group = 0; group < span->groups(); ++group) {
+      // What only parked memory names becomes a leak, and so holds what it points to in turn.
+      heap::release_from_quarantine(*span, group,
+                                    marks.groups()[group].white & span->named()[group]);
       marker.shade(
           marks, group,
           span->slots_that_are(group, State::kOld) | span->slots_that_are(group, State::kLeaked));
@@ -87,7 +90,7 @@ void shade_from_leaks(const MarkTable& table, Marker& marker) {
 }
 
 std::size_t sweep_quarantine(const MarkTable& table) {
-  check_watched_blocks();
+  check_watched_blocks(table);
   heap::counters.quarantined_bytes.set(0);
   std::size_t freed = 0;
   std::size_t held = 0;

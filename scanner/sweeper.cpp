@@ -35,12 +35,19 @@ Disposal safe_for(const heap::Span& span, Disposal disposal) {
   return span.size_class == heap::kLargeClass ? Disposal::kReclaim : Disposal::kMarkLeaked;
 }
 
+bool has_no_pages(const SpanMarks& marks) {
+  if (!heap::policy.quarantines || marks.size_class != heap::kLargeClass) return false;
+  const heap::LockedSpan span(marks.start);
+  return span && heap::is_erased(*span);
+}
+
 }  // namespace
 
 Tally sweep(const MarkTable& table, Disposal disposal) {
   Tally tally;
   table.for_each([&](const SpanMarks& marks) {
-    tally.reached += (marks.old_count - marks.white_count) * marks.slot_size;
+    if (!has_no_pages(marks))
+      tally.reached += (marks.old_count - marks.white_count) * marks.slot_size;
     if (marks.white_count == 0 && disposal != Disposal::kMarkLeaked) return;
 
     heap::LockedSpan span(marks.start);
@@ -48,7 +55,13 @@ Tally sweep(const MarkTable& table, Disposal disposal) {
     const Disposal chosen = safe_for(*span, disposal);
     std::size_t lost = 0;
     for (std::size_t group = 0; group < marks.group_count; ++group) {
-      lost += std::popcount(dispose(*span, group, marks.groups()[group].white, chosen));
+      SpanMarks::Group& colours = marks.groups()[group];
+      const std::uint64_t garbage = dispose(*span, group, colours.white, chosen);
+      lost += std::popcount(garbage);
+      // The slot's next block may be in quarantine before that is swept, and must not look white.
+      if (chosen >= Disposal::kReclaim) {
+        colours = {.white = colours.white & ~garbage, .unscanned = colours.unscanned & ~garbage};
+      }
     }
     tally.lost += lost * marks.slot_size;
     tally.lost_blocks[marks.size_class] += lost;

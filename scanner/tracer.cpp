@@ -77,7 +77,7 @@ std::span<Address> Tracer::keep_white(std::span<Address> pointers, bool& must_de
 void Tracer::scan_batch(std::span<const cpu::Line> lines) {
   const cpu::Targets& targets = settings_.targets;
   auto [end, must_decode_words, saw_odd] = filter_(lines, targets, carry_, found_.data());
-  if (saw_odd && mark_ignores_chance) [[unlikely]]
+  if (saw_odd && !missed_pointer_does_harm) [[unlikely]]
     end = drop_chance_pointers(table_, lines, {found_.data(), end});
   const std::span<Address> hits = settings_.segments
                                       ? keep_white<true>({found_.data(), end}, must_decode_words)
@@ -151,8 +151,8 @@ void Tracer::scan_part_of_block(Range part, Range block) {
   if (heap::custom_pages.overlaps(memory)) [[unlikely]] {
     static constinit os::Mutex only_reader;
     if (!settings_.shared) only_reader.reset();  // A fork may have cut its holder off.
+    scan_waiting(waiting_count_);                // A fault in those must not leave the lock held.
     const os::Held held(only_reader);
-    scan_waiting(waiting_count_);  // A fault in those must not leave the lock held.
     const auto scan_copy = [&](Range copy) { scan_now(copy); };
     roots::CarefulReader reader(scan_copy);
     reader.read_used_pages(memory, roots::Backing::kAnonymous, false);
@@ -255,7 +255,11 @@ void Tracer::rescan(Range pages) {
     const heap::MapEntry entry = heap::page_map.at(at);
     Address end = align_down(at, heap::kUnitSize) + heap::kUnitSize;
     if (entry.has_span() && entry.span().size_class == heap::kLargeClass) {
-      end = std::max(entry.span().memory().end, end);
+      // Its record may be another block's by now, and so cannot say where this one ends.
+      const auto goes_on = [&](heap::MapEntry next) {
+        return next.has_span() && &next.span() == &entry.span();
+      };
+      while (end < pages.end && goes_on(heap::page_map.at(end))) end += heap::kUnitSize;
     }
     const Range part = pages.within({at, end});
     if (entry.has_span() && !entry.span().is_pointer_free()) rescan_span(entry.span(), part);

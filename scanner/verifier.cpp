@@ -19,7 +19,8 @@ constinit os::List<Range> to_scan{std::size_t{1} << 30};
 bool may_pass_for_chance(Address pointer, Address at, Range memory) {
   const bool plain =
       at % sizeof at == 0 && at + sizeof at <= memory.end && *pointer_to<Address>(at) == pointer;
-  return mark_ignores_chance && !plain && pointer - heap::block_around(pointer).start >= kShallow;
+  return !missed_pointer_does_harm && !plain &&
+         pointer - heap::block_around(pointer).start >= kShallow;
 }
 
 class Verifier {

@@ -83,12 +83,12 @@ void watch_freed_block(Range block) {
 
 void stop_watching_frees() { stopped.set(true); }
 
-void check_watched_blocks() {
+void check_watched_blocks(const MarkTable& table) {
   if (stopped.get()) return;
-  keep_if([](const Watched& one) {
+  keep_if([&](const Watched& one) {
     const std::optional<std::uint64_t> now = checksum_if_readable(one.block());
     if (now && now != one.checksum) report_write_after_free(one.block(), one.freed_at);
-    return now == one.checksum;
+    return now == one.checksum && !table.at(one.block().start).is_white(one.block().start);
   });
 }
 

@@ -1,7 +1,7 @@
 // Finds writes to blocks in quarantine, by a checksum of a sample of them.
 #pragma once
 
-#include "lib/base/address.h"
+#include "scanner/mark_table.h"
 
 namespace gleaner::scanner {
 
@@ -16,8 +16,9 @@ void watched_frees_after_fork();
 
 // The rest is for the collector.
 
-// Reports those that have changed, and forgets them.
-void check_watched_blocks();
+// Reports those that have changed, and forgets them. It also forgets the white ones, which are
+// about to be released: afterwards they could not be told from their slots' next blocks.
+void check_watched_blocks(const MarkTable& table);
 // After blocks have left the quarantine, or the collector has changed them.
 void refresh_watched_blocks(bool changed);
 

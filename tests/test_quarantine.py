@@ -44,6 +44,11 @@ def test_bug_is_harmless(bug, mode):
     run_harmlessly(bug, mode=mode, min_growth="2M")
 
 
+def test_block_freed_in_a_slot_just_reclaimed_stays_in_quarantine(barrier):
+    run_scenario("stale_pointers_among_leaks", free="quarantine", mode="reclaim", stress=1,
+                 barrier=barrier)
+
+
 @pytest.mark.parametrize("mode", ["park", "report", "off"])
 def test_stale_pointer_in_hidden_or_parked_memory_is_not_missed(mode, barrier):
     run_harmlessly("stale_pointer_in_hidden_memory", int(mode == "park"), mode=mode,
@@ -60,6 +65,11 @@ def test_memory_stays_level(loop, mebibytes, mode):
     seen, = run_harmlessly(loop, mebibytes, mode=mode, timeout=600).reports()
     assert seen["cycles"] > 0
     assert seen["peak"] < 160 * MIB
+
+
+@pytest.mark.parametrize("block, address_limit", [(1024, 0), (64, 1024)])
+def test_quarantine_does_not_use_up_the_addresses(block, address_limit):
+    run_harmlessly("free_huge_blocks", block, address_limit)
 
 
 def test_second_free_is_logged_with_its_size_and_stack():
@@ -101,7 +111,8 @@ def test_report_lists_double_frees(tmp_path):
 
 
 @pytest.mark.parametrize("name, arguments", [
-    ("stale_read", []), ("free_a_queue_behind_a_stale_pointer", [40])])
+    ("stale_read", []), ("free_a_queue_behind_a_stale_pointer", [40]),
+    ("free_blocks_that_all_differ", [400])])
 def test_report_lists_no_write_where_there_is_none(tmp_path, name, arguments):
     assert misuse_in(tmp_path, name, *arguments, sample="4K") == []
 

@@ -304,6 +304,10 @@ def test_scenario_again_and_again(scenario, mode, barrier, repeats):
         scenario.run(barrier=barrier, stress=int(scenario.stress), **MODES[mode])
 
 
+def test_marker_that_faults_leaves_no_other_waiting():
+    run_scenario("markers_fault_among_protected_blocks", stress=1, timeout=60)
+
+
 def test_scenario_fails_when_gleaner_is_not_loaded():
     assert run([SCENARIOS, "leaks_leave"], check=False).status == 1
 

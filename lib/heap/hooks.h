@@ -24,6 +24,8 @@ struct Hooks {
   // After `bytes` were added to a heap whose usage() is at or over policy.attention, or to
   // a quarantine that is at or over its budget.
   void (*grew)(std::size_t bytes) = [](std::size_t) {};
+  // When the quarantine may hold memory that is needed. Returns after a cycle, if one can run.
+  void (*await_cycle)() = [] {};
   // Before memory is handed out to be filled.
   void (*before_writing)(Range memory) = [](Range) {};
   // Before a pinned block in `memory` is freed. A block that this leaves pinned is not freed, and

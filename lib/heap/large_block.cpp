@@ -69,7 +69,16 @@ bool resize_in_place(Address block, std::size_t bytes) {
   return true;
 }
 
-// False if they have to be copied. `from` is left as zeros.
+// A page that has moved already reads as zeros in `from`, and any other does in `to`.
+void copy_unmoved_pages(Range from, Range to) {
+  for_each_piece(from, kPageSize, [&](Range page) {
+    const char* bytes = pointer_to<const char>(page.start);
+    if (bytes[0] == 0 && std::memcmp(bytes, bytes + 1, kPageSize - 1) == 0) return;
+    std::memcpy(pointer_to(to.start + (page.start - from.start)), bytes, kPageSize);
+  });
+}
+
+// False if they have to be copied. Otherwise `from` may be left as zeros.
 bool move_pages(Range from, Range to) {
   Address nobody = 0;
   if (custom_pages.overlaps(from) || !moved_pages.cover(std::max(from.end, to.end)) ||
@@ -82,7 +91,8 @@ bool move_pages(Range from, Range to) {
     custom_pages.add(pages);
     hooks.before_writing(pages);
   }
-  const bool moved = !file_backed_pages.overlaps(from) && os::move_pages(from, to.start);
+  const bool moved = !file_backed_pages.overlaps(from) && os::advise(to, MADV_DONTNEED);
+  if (moved && !os::move_pages(from, to.start)) copy_unmoved_pages(from, to);
   for (const Range pages : {from, to}) {
     moved_pages.add(pages);
     custom_pages.remove(pages);

@@ -84,6 +84,20 @@ Span* describe(BinId bin, Range memory, State state, Phase phase) {
   return span;
 }
 
+// Erased blocks are no part of usage(), so the pacer does not hold back a program that frees them
+// faster than cycles release their addresses.
+Range take_memory(const PageHeap::Request& request) {
+  constexpr std::size_t kMostErased = os::kMaxHeapBytes / 32;
+  if (!policy.quarantines) return page_heap.take(request);
+  if (counters.quarantined_bytes.get() >= policy.quarantine_budget.get() &&
+      page_heap.active_bytes() > 2 * usage() + kMostErased) {
+    hooks.await_cycle();
+  }
+  if (const Range memory = page_heap.take(request); !memory.empty()) return memory;
+  hooks.await_cycle();
+  return page_heap.take(request);
+}
+
 // Returns the span's start, or 0.
 //
 // Invariant [pointer-before-state]: a block's address is in a register or on the stack before its
@@ -118,11 +132,11 @@ Range take_beside_own_kind(BinId bin, PageHeap::Request request) {
       return Range::sized(std::exchange(set_aside.start, set_aside.start + bytes), bytes);
   }
   // Memory that is resident already comes first.
-  if (page_heap.dirty_bytes() >= bytes) return page_heap.take(request);
+  if (page_heap.dirty_bytes() >= bytes) return take_memory(request);
   request.units *= kUnitsSetAside / request.units;
   request.zeroed = true;
   const Range run = page_heap.take(request);
-  if (run.empty()) return page_heap.take({.units = bytes / kUnitSize, .zeroed = true});
+  if (run.empty()) return take_memory({.units = bytes / kUnitSize, .zeroed = true});
   Range rest{run.start + bytes, run.end};
   if (const os::Held held(pool.mutex); set_aside.empty()) std::swap(set_aside, rest);
   if (!rest.empty()) page_heap.give(rest);
@@ -300,14 +314,14 @@ OwnedSpan own_span(BinId bin, Density density, Scrub scrub) {
   const bool zeroed = needs_scrubbing(bin.size_class(), units, scrub);
   const PageHeap::Request request{.units = units, .density = density, .zeroed = zeroed};
   const bool together = density == Density::kDense && policy.keeps_bins_together.get();
-  const Range memory = together ? take_beside_own_kind(bin, request) : page_heap.take(request);
+  const Range memory = together ? take_beside_own_kind(bin, request) : take_memory(request);
   const Address start = create(bin, memory, State::kFree, Phase::kOwned);
   if (start == 0) return {};
   return {.span = &page_map.at(start).span(), .is_zeros = zeroed};
 }
 
 Address create_large_block(BinId bin, const PageHeap::Request& request) {
-  return create(bin, page_heap.take(request), State::kNew, Phase::kIdle);
+  return create(bin, take_memory(request), State::kNew, Phase::kIdle);
 }
 
 void for_each_span(FunctionRef<void(LockedSpan&)> visit, Range starting_in) {

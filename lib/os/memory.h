@@ -32,8 +32,8 @@ bool would_grant(std::size_t bytes);
 // Maps zeros over whatever is there.
 bool map_over(Range range);
 
-// Moves the pages of `from` over those at `to`, and leaves zeros. On failure `from` is as it was,
-// and `to` may have become zeros.
+// Moves the pages of `from` over those at `to`, and leaves zeros. Since Linux 6.17 a failure may
+// come after some have moved. The rest of `to` may have become zeros.
 bool move_pages(Range from, Address to);
 
 inline bool advise(Range range, int advice) {

@@ -8,6 +8,7 @@
 #include "lib/heap/page_heap.h"
 #include "lib/os/page_scan.h"
 #include "scanner/barrier/barrier.h"
+#include "scanner/exactness.h"
 #include "scanner/world/process_files.h"
 
 namespace gleaner::barrier {
@@ -44,22 +45,30 @@ bool open_device() {
 
 bool probe() {
   if (!open_device()) return false;
-  static constinit os::Region trial{2 * kPageSize};
-  if (!trial.ensure(2 * kPageSize)) return false;
+  static constinit os::Region trial{3 * kPageSize};
+  if (!trial.ensure(3 * kPageSize)) return false;
   const Range pages = Range::sized(trial.start(), 2 * kPageSize);
-  const auto written = [&] {
+  const auto written = [&](Range memory) {
     Range found;
     const long error =
-        os::for_each_written(process_files.pagemap, pages, true, [&](Range run) { found = run; });
+        os::for_each_written(process_files.pagemap, memory, true, [&](Range run) { found = run; });
     return error == 0 ? found : Range{};
   };
   auto* bytes = pointer_to<volatile char>(pages.start);
   bytes[0] = 1;
   bytes[kPageSize] = 1;
-  bool works = watch(pages) && written() == pages;
+  bool works = watch(pages) && written(pages) == pages;
   bytes[kPageSize] = 2;
-  works = works && written() == Range{pages.start + kPageSize, pages.end};
-  unwatch(pages);
+  works = works && written(pages) == Range{pages.start + kPageSize, pages.end};
+  // Some kernels before 6.13 leave a moved page marked as unwritten, whatever is written to it.
+  // Only parking can bear a missed write.
+  const Range moved = Range::sized(pages.end, kPageSize);
+  if (works && scanner::missed_pointer_does_harm &&
+      os::move_pages(Range::sized(pages.start, kPageSize), moved.start)) {
+    bytes[2 * kPageSize] = 3;
+    works = watch(moved) && written(moved) == moved;
+  }
+  unwatch({pages.start, moved.end});
   return works;
 }
 
@@ -119,7 +128,8 @@ std::string_view why_uffd_fails() {
   if (device.number() == -EPERM || device.number() == -EACCES) {
     return "userfaultfd is refused, as by Docker's default seccomp profile";
   }
-  return process_files.pagemap.is_open() ? "it needs Linux 6.7" : "/proc/self/pagemap is closed";
+  return process_files.pagemap.is_open() ? "it needs Linux 6.7, or 6.13 to reclaim"
+                                         : "/proc/self/pagemap is closed";
 }
 
 void forget_uffd() {

@@ -3,6 +3,7 @@
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 
 #include <algorithm>
 #include <utility>
@@ -180,11 +181,25 @@ WORKLOAD(stale_pointers_on_the_move) {
   }
 }
 
+// Slots that a sweep has just reclaimed are allocated and freed before its cycle ends.
+WORKLOAD(stale_pointers_among_leaks) {
+  constexpr std::size_t kStale = 20'000;
+  static char* stale[kStale];
+  const std::uint64_t enough = stats().confirmed_cycles + 100;
+  for (std::size_t turn = 0; turn % 64 != 0 || stats().confirmed_cycles < enough; ++turn) {
+    char*& block = stale[turn % kStale];
+    CHECK(block == nullptr || intact(block, 48, turn - kStale));
+    block = freed_block(48, turn);
+    for (int leaks = 0; leaks < 3; ++leaks) memset(malloc(48), 1, 48);
+  }
+}
+
 // The only pointers to the freed blocks are in blocks that no scan can reach.
 WORKLOAD(stale_pointer_in_hidden_memory) {
   constexpr std::size_t kHolders = 256;
   constexpr std::size_t kHolderSize = 16 * kKiB;
   static char* live[kHolders];
+  static char** inner[kHolders];
   static Hidden holders[kHolders];
   const auto pointers = [](std::size_t index) {
     return reinterpret_cast<char**>(holders[index].get() + kPage);
@@ -194,11 +209,14 @@ WORKLOAD(stale_pointer_in_hidden_memory) {
       holders[index] = Hidden(calloc(1, kHolderSize));
       pointers(index)[0] = freed_block(200, index);
       pointers(index)[1] = live[index] = filled_block(200, index);
+      inner[index] = new char*(freed_block(200, index));
+      pointers(index)[3] = reinterpret_cast<char*>(inner[index]);
     }
   });
   if (on_gleaner()) collect(), collect();
   if (argument(0) != 0) CHECK(stats().parked_bytes > kHolders * kHolderSize / 2);
   on_another_thread([&] {
+    for (char**& block : inner) delete std::exchange(block, nullptr);
     for (char*& block : live) free(std::exchange(block, nullptr));
     for (std::size_t index = 0; index < kHolders; index += 2) {
       pointers(index)[2] = freed_block(200, index);
@@ -206,6 +224,7 @@ WORKLOAD(stale_pointer_in_hidden_memory) {
   });
   const Neighbours neighbours(200);
   for (std::size_t index = 0; index < kHolders; ++index) {
+    CHECK(intact(*reinterpret_cast<char**>(pointers(index)[3]), 200, index));
     for (std::size_t which = 0; which < 3 - index % 2; ++which) {
       CHECK(intact(pointers(index)[which], 200, index));
     }
@@ -238,6 +257,14 @@ WORKLOAD(free_without_end) {
   printf("peak=%ld cycles=%lu\n", status_field("VmHWM:") * kKiB, stats().confirmed_cycles);
 }
 
+WORKLOAD(free_blocks_that_all_differ) {
+  for (std::size_t turn = 0; turn < argument(0) * kMiB / 200; ++turn) {
+    auto* block = static_cast<std::size_t*>(malloc(200));
+    *block = turn;
+    free(block);
+  }
+}
+
 WORKLOAD(free_without_end_in_a_sandbox) {
   sock_filter steps[] = {BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
                          BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_rt_tgsigqueueinfo, 0, 1),
@@ -247,6 +274,19 @@ WORKLOAD(free_without_end_in_a_sandbox) {
   CHECK(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0);
   CHECK(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter) == 0);
   scenario_free_without_end();
+}
+
+// Blocks of as many MiB as it is told, which cost addresses and hardly any memory.
+WORKLOAD(free_huge_blocks) {
+  const rlimit limit{argument(1) * kMiB, argument(1) * kMiB};
+  CHECK(argument(1) == 0 || setrlimit(RLIMIT_AS, &limit) == 0);
+  for (int turn = 0; turn < 600; ++turn) {
+    char* block = static_cast<char*>(malloc(argument(0) * kMiB));
+    CHECK(block != nullptr);
+    *block = 1;
+    free(block);
+  }
+  CHECK(status_field("VmSize:") * kKiB < 256 * kKiB * kMiB);
 }
 
 // One stale pointer leads, through the freed nodes of a queue, to every node that it ever had.

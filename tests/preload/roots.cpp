@@ -340,3 +340,25 @@ SCENARIO(pointer_in_a_shared_file_that_left_memory) {
   CHECK(posix_fadvise(file, 0, 0, POSIX_FADV_DONTNEED) == 0);
   CHECK(kept.survives());
 }
+
+// Markers fault on blocks protected behind gleaner's back, between blocks that they read with care.
+WORKLOAD(markers_fault_among_protected_blocks) {
+  constexpr std::size_t kSize = 320 * kKiB - 1;  // It fills its slot.
+  static char* blocks[256];
+  for (std::size_t index = 0; index < std::size(blocks); ++index) {
+    blocks[index] = static_cast<char*>(memset(malloc(kSize), 1, kSize));
+    if (index % 2 == 1) CHECK(mprotect(blocks[index], kPage, PROT_READ | PROT_WRITE) == 0);
+  }
+  const auto cycles = [] { return stats().cycles + stats().cancelled_cycles; };
+  const std::uint64_t enough = cycles() + 160;
+  while (cycles() < enough) {
+    char*& block = blocks[rand() % (std::size(blocks) / 2) * 2];
+    const long last_page = reinterpret_cast<long>(block + kSize / kPage * kPage);
+    inline_call(SYS_mprotect, {last_page, kPage, PROT_NONE});
+    nap(100'000);
+    inline_call(SYS_mprotect, {last_page, kPage, PROT_READ | PROT_WRITE});
+    if (rand() % 16 != 0) continue;
+    free(block);
+    block = static_cast<char*>(memset(malloc(kSize), 1, kSize));
+  }
+}

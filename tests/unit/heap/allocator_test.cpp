@@ -1,6 +1,9 @@
 // The allocator from outside, against a std::map of the blocks that it has handed out.
 #include "lib/heap/allocator.h"
 
+#include <linux/userfaultfd.h>
+#include <sys/ioctl.h>
+
 #include <map>
 #include <mutex>
 #include <optional>
@@ -8,6 +11,7 @@
 #include <thread>
 #include <utility>
 
+#include "lib/os/file.h"
 #include "lib/sampling/sampler.h"
 #include "tests/unit/heap/test_heap.h"
 
@@ -307,6 +311,27 @@ TEST_CASE_FIXTURE(EmptyHeap, "a large block is resized in place, and then counts
   CHECK(last_made_new == block_around(address_of(block) + 3 * kMiB / 2));
   CHECK(usage() == last_made_new.size());
   deallocate(block);
+}
+
+TEST_CASE_FIXTURE(EmptyHeap, "realloc loses nothing when the kernel moves only some pages") {
+  const Range old = Range::sized(address_of(allocate(40 * kMiB)), 40 * kMiB);
+  std::memset(pointer_to(old.start), 7, old.size());
+  REQUIRE(page_heap.take_exactly(Range::sized(old.end, kUnitSize), false));
+
+  // As when the barrier watches only part of the block.
+  os::File device(os::call(SYS_userfaultfd, O_CLOEXEC | UFFD_USER_MODE_ONLY));
+  uffdio_api handshake{.api = UFFD_API, .features = 0, .ioctls = 0};
+  uffdio_register watched{
+      .range = {old.start + kMiB, kMiB}, .mode = UFFDIO_REGISTER_MODE_WP, .ioctls = 0};
+  WARN((ioctl(device.number(), UFFDIO_API, &handshake) == 0 &&
+        ioctl(device.number(), UFFDIO_REGISTER, &watched) == 0));
+
+  void* block = reallocate(pointer_to(old.start), 2 * old.size());
+
+  CHECK(is_filled_with(Range::sized(address_of(block), old.size()), 7));
+  device.close();
+  deallocate(block);
+  page_heap.give(Range::sized(old.end, kUnitSize));
 }
 
 TEST_CASE_FIXTURE(EmptyHeap, "growth is reported only from the level of attention") {

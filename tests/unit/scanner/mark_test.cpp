@@ -101,8 +101,8 @@ TEST_CASE_FIXTURE(TestHeap, "a pointer to any part of a block keeps that block a
 
 TEST_CASE_FIXTURE(TestHeap,
                   "only an odd pointer deep into a block, amid noise, passes for chance") {
-  for (const bool ignores : {true, false}) {
-    mark_ignores_chance = ignores;
+  for (const bool ignores : {false, true}) {
+    missed_pointer_does_harm = !ignores;
     Random random(1);
     const Range noise = make(4096);
     for (Address at = noise.start; at < noise.end; ++at) *pointer_to<char>(at) = random.below(256);
@@ -264,6 +264,27 @@ TEST_CASE_FIXTURE(TestHeap, "the verifier reports a block that only a rescan the
       }
     }
   }
+}
+
+TEST_CASE_FIXTURE(TestHeap, "a rescan goes on after a large block whose record was recycled") {
+  Range large;
+  Range holder;
+  while (holder.start != large.end || holder.start % Tracer::kSlice == 0) {
+    large = std::exchange(holder, make(300 * kKiB));
+  }
+  const Range target = make(24);
+  TestCycle cycle;
+  cycle.mark({holder.start});
+  store(holder.start, target.start);
+
+  // As the marker finds it if the block is freed, and another allocated, just after the lookup.
+  heap::Span& record = heap::page_map.at(large.start).span();
+  record.start += 64 * kMiB;
+  cycle.rescan(Range::sized(holder.start - kPageSize, 2 * kPageSize));
+  record.start = large.start;
+
+  sweep(table, Disposal::kReclaim);
+  CHECK(survives(target));
 }
 
 TEST_CASE_FIXTURE(TestHeap, "a leak is counted once, stays whole, and can come back") {
