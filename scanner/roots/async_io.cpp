@@ -347,6 +347,10 @@ HeldPages::HeldPages(const world::StoppedWorld& stopped, Range of_interest)
   }
 }
 
+void HeldPages::for_each_other_run(Range pages, FunctionRef<void(Range)> visit) const {
+  any_ ? held_pages.for_each_gap(pages, visit) : visit(pages);
+}
+
 bool HeldPages::overlap(Range pages) const { return any_ && held_pages.overlaps(pages); }
 
 }  // namespace gleaner::roots

@@ -106,6 +106,7 @@ class HeldPages {
   // The kernel may write to others too, though not through a pin.
   [[nodiscard]] bool expect_late_writes() const { return unfollowed_; }
   [[nodiscard]] bool overlap(Range pages) const;
+  void for_each_other_run(Range pages, FunctionRef<void(Range)> visit) const;
 
  private:
   bool unfollowed_;
