@@ -36,7 +36,10 @@ install_headers('include/gleaner.h')
 
 # Declared here, so that it is built beside the library.
 subdir('tools')
-command = executable('gleaner', command_sources, dependencies: command_dependencies, install: true)
+# Clang and GCC give one of fmt 9's templates different names, and GCC built the system's libfmt.
+command_args = cpp.get_id() == 'clang' ? ['-DFMT_HEADER_ONLY'] : []
+command = executable('gleaner', command_sources, dependencies: command_dependencies,
+  cpp_args: command_args, install: true)
 subdir('packaging')
 
 if get_option('tests')
