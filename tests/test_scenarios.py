@@ -164,6 +164,7 @@ ALL = [
     # async_io.cpp
     Scenario("ring_made_by_inline_calls", may_warn=PARKS_INSTEAD),
     Scenario("ring_entered_by_inline_calls", may_warn=PARKS_INSTEAD),
+    Scenario("leaks_on_both_sides_of_a_registered_buffer_leave", modes=PARK),
     Scenario("unseen_direct_read_keeps_its_buffer", may_warn="io_uring"),
     Scenario("unseen_request_linked_to_a_read_keeps_its_buffer", may_warn="io_uring"),
     Scenario("pointer_in_a_buffer_ring"),

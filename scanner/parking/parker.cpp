@@ -195,9 +195,11 @@ class Parker {
   void swap_unless_held(const world::StoppedWorld& stopped, const roots::HeldPages& held,
                         Range pages, const char* copy) {
     const auto swap_piece = [&](Range part, const char* from) { return swap(stopped, part, from); };
-    if (held.overlap(pages)) return;
-    if (held.expect_late_writes()) return swap_keeping_late_writes(pages, copy, swap_piece);
-    swap_piece(pages, copy);
+    held.for_each_other_run(pages, [&](Range run) {
+      const char* from = copy + (run.start - pages.start);
+      if (held.expect_late_writes()) return swap_keeping_late_writes(run, from, swap_piece);
+      swap_piece(run, from);
+    });
   }
 
   // In as many stops as the pause target asks for.

@@ -351,6 +351,4 @@ void HeldPages::for_each_other_run(Range pages, FunctionRef<void(Range)> visit) 
   any_ ? held_pages.for_each_gap(pages, visit) : visit(pages);
 }
 
-bool HeldPages::overlap(Range pages) const { return any_ && held_pages.overlaps(pages); }
-
 }  // namespace gleaner::roots

@@ -105,7 +105,6 @@ class HeldPages {
   [[nodiscard]] bool known() const { return known_; }
   // The kernel may write to others too, though not through a pin.
   [[nodiscard]] bool expect_late_writes() const { return unfollowed_; }
-  [[nodiscard]] bool overlap(Range pages) const;
   void for_each_other_run(Range pages, FunctionRef<void(Range)> visit) const;
 
  private:

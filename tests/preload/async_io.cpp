@@ -93,6 +93,25 @@ SCENARIO(ring_made_by_inline_calls) { expect_collection_beside_ring(inline_call)
 
 SCENARIO(ring_entered_by_inline_calls) { expect_collection_beside_ring(libc_call); }
 
+// To the mark they are all one run of leaks.
+SCENARIO(leaks_on_both_sides_of_a_registered_buffer_leave) {
+  Ring ring(inline_call);
+  Hidden before;
+  Hidden after;
+  const Hidden pinned = [&] {
+    char* blocks[3];
+    for (char*& block : blocks) block = filled_block(kSize - kPage, 1);
+    before = Hidden(blocks[0]), after = Hidden(blocks[2]);
+    ring.pin(blocks[1], kSize - kPage);
+    const Hidden middle(blocks[1]);
+    explicit_bzero(blocks, sizeof blocks);
+    return middle;
+  }();
+  const auto is_resident = [](const Hidden& block) { return resident(block.get()); };
+  AWAIT(leak_and_collect(), !on_gleaner() || (!is_resident(before) && !is_resident(after)));
+  CHECK(is_resident(pinned));
+}
+
 SCENARIO(unseen_direct_read_keeps_its_buffer) {
   expect_buffer_of_waiting_read_stays(file_to_read(O_DIRECT), IORING_OP_POLL_ADD);
 }
