@@ -60,7 +60,7 @@ int sleep_for(const timespec* time, timespec* remainder) {
   retry_for_milliseconds(timeout, [&](int left) { return GLEANER_NEXT(name)(__VA_ARGS__); })
 #define IN_TIMESPEC(name, ...) \
   retry_for(timeout, [&](const timespec* left) { return GLEANER_NEXT(name)(__VA_ARGS__); })
-#define ON_RING(name, ...) (gleaner::world::RingWaitTimer(), GLEANER_NEXT(name)(__VA_ARGS__))
+#define ON_RING(name, ...) ((void)gleaner::world::RingWaitTimer(), GLEANER_NEXT(name)(__VA_ARGS__))
 
 // clang-format off
 GLEANER_EXPORT int nanosleep(const timespec* time, timespec* remainder) { return sleep_for(time, remainder); }

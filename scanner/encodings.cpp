@@ -18,7 +18,7 @@ constexpr std::size_t step_of_sizes(std::size_t size) {
   return std::max(kWord, std::bit_floor(size) >> (kSignificantBits - 1));
 }
 
-[[gnu::no_sanitize("thread")]] Address word_at(Address at, Range memory) {
+__attribute__((no_sanitize("thread"))) Address word_at(Address at, Range memory) {
   Address word = 0;
   if (at >= memory.start && at + kWord <= memory.end) std::memcpy(&word, pointer_to(at), kWord);
   return word;

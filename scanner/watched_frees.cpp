@@ -27,7 +27,7 @@ constinit os::List<Watched> arrived{kMostWatched};  // Under the sampler's lock.
 constinit os::List<Watched> watched{kMostWatched};
 constinit Relaxed<bool> stopped;
 
-[[gnu::no_sanitize("thread")]] std::uint64_t checksum_of(Range block) {
+__attribute__((no_sanitize("thread"))) std::uint64_t checksum_of(Range block) {
   std::uint64_t sum = 0;
   for (Address at = block.start; at < block.end; at += sizeof sum) {
     std::uint64_t word = 0;

@@ -9,8 +9,10 @@
 
 namespace gleaner::cpu {
 
-[[gnu::no_sanitize("thread")]] inline __m128i sixteen_between(const void* bytes, std::size_t part,
-                                                              std::uint8_t low, std::uint8_t high) {
+__attribute__((no_sanitize("thread"))) inline __m128i sixteen_between(const void* bytes,
+                                                                      std::size_t part,
+                                                                      std::uint8_t low,
+                                                                      std::uint8_t high) {
   const __m128i above =
       _mm_sub_epi8(static_cast<const __m128i*>(bytes)[part], _mm_set1_epi8(static_cast<char>(low)));
   return _mm_cmpeq_epi8(_mm_min_epu8(above, _mm_set1_epi8(static_cast<char>(high - low))), above);
