@@ -14,6 +14,7 @@
 #include "scanner/class_tuning.h"
 #include "scanner/cycle.h"
 #include "scanner/exactness.h"
+#include "scanner/extra_threads.h"
 #include "scanner/leaks/report.h"
 #include "scanner/ledger.h"
 #include "scanner/live/beacon.h"
@@ -271,6 +272,7 @@ void collector_after_fork() {
   thread.forget();
   os::forget_log_relay();
   live::forget_server();
+  extra_threads.after_fork();
   watched_frees_after_fork();
   barrier::protection_after_fork();
   world::signal_actions_after_fork();

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "lib/os/thread.h"
+#include "scanner/extra_threads.h"
 #include "scanner/live/access.h"
 #include "scanner/live/requests.h"
 
@@ -166,7 +167,7 @@ void start_server(const Config& config) {
   learn_user_namespace();
   if (!open_listener() || !can_serve() ||
       os::call(SYS_socketpair, AF_UNIX, SOCK_STREAM | kSocketFlags, 0, orders.bell.data()) != 0 ||
-      !ring_bell() || thread.start(run_server) != 0) {
+      !ring_bell() || scanner::extra_threads.start(thread, run_server) != 0) {
     listener.close();
   }
 }

@@ -153,7 +153,8 @@ Verdict read_text_line(std::string_view line, EventHandler handle) {
     if (attempt != Verdict::kForeign) verdict = attempt;
   }
   const std::size_t at = line.rfind("gleaner: ");
-  if (at == kAbsent) return line.find("longest stop") != kAbsent ? Verdict::kDamaged : verdict;
+  const auto has = [line](std::string_view word) { return line.find(word) != kAbsent; };
+  if (at == kAbsent) return has("leaked,") && has("parked,") ? Verdict::kDamaged : verdict;
   handle(read_message(line.substr(at)));
   return Verdict::kRead;
 }
