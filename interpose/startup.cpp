@@ -19,6 +19,7 @@
 #include "scanner/barrier/barrier.h"
 #include "scanner/barrier/protection.h"
 #include "scanner/collector.h"
+#include "scanner/extra_threads.h"
 #include "scanner/leaks/report.h"
 #include "scanner/ledger.h"
 #include "scanner/misuse.h"
@@ -100,7 +101,10 @@ void read_options() {
 }
 
 // This comes after the program's own exit handlers and destructors, which may free much.
-[[gnu::destructor]] void on_exit() { leaks::finish_reporting(); }
+[[gnu::destructor]] void on_exit() {
+  leaks::finish_reporting();
+  scanner::extra_threads.start_no_more();
+}
 
 }  // namespace
 

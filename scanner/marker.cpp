@@ -2,6 +2,7 @@
 
 #include "lib/os/thread.h"
 #include "scanner/encodings.h"
+#include "scanner/extra_threads.h"
 #include "scanner/world/fault_guard.h"
 
 namespace gleaner::scanner {
@@ -103,7 +104,7 @@ void Marker::recruit(std::size_t work_done) {
       helped = this;
       settings_.shared = true;
     }
-    if (helpers[threads_].start(run_helper) != 0) {
+    if (extra_threads.start(helpers[threads_], run_helper) != 0) {
       help_ = nullptr;
       return;
     }
