@@ -67,9 +67,11 @@ int main(void) {
   pthread_t thread;
   CHECK(pthread_create(&thread, NULL, lose_memory, NULL) == 0);
   lose_memory(NULL);
-  CHECK(setuid(getuid()) == 0);  // glibc sends the other threads the signal that gleaner borrows.
   CHECK(pthread_join(thread, NULL) == 0);
   wait_for_timer();
+  // glibc sends its timer thread the signal that gleaner borrows. That would cut a sleep short even
+  // without gleaner, so it comes after the join.
+  CHECK(setuid(getuid()) == 0);
   CHECK(dlopen("libm.so.6", RTLD_NOW | RTLD_DEEPBIND) != NULL);
   collect();
 
