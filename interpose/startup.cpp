@@ -24,10 +24,10 @@
 #include "scanner/ledger.h"
 #include "scanner/misuse.h"
 #include "scanner/parking/parker.h"
+#include "scanner/quarantine/watched_frees.h"
 #include "scanner/roots/async_io.h"
 #include "scanner/roots/stacks.h"
 #include "scanner/sandbox.h"
-#include "scanner/watched_frees.h"
 
 extern "C" {
 extern void* __libc_stack_end;

@@ -8,7 +8,7 @@
 #include "scanner/pacer.h"
 #include "scanner/parking/comebacks.h"
 #include "scanner/parking/parker.h"
-#include "scanner/quarantine.h"
+#include "scanner/quarantine/quarantine.h"
 #include "scanner/roots/async_io.h"
 #include "scanner/sweeper.h"
 #include "scanner/world/process_files.h"

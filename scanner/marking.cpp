@@ -3,12 +3,12 @@
 #include "lib/heap/large_block.h"
 #include "lib/os/log.h"
 #include "lib/os/signals.h"
-#include "scanner/exactness.h"
 #include "scanner/leaks/report.h"
-#include "scanner/quarantine.h"
+#include "scanner/mark/exactness.h"
+#include "scanner/mark/verifier.h"
+#include "scanner/quarantine/quarantine.h"
 #include "scanner/roots/async_io.h"
 #include "scanner/roots/large_roots.h"
-#include "scanner/verifier.h"
 
 namespace gleaner::scanner {
 namespace {

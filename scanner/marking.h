@@ -4,7 +4,7 @@
 
 #include "scanner/barrier/barrier.h"
 #include "scanner/cycle.h"
-#include "scanner/marker.h"
+#include "scanner/mark/marker.h"
 #include "scanner/roots/roots.h"
 
 namespace gleaner::scanner {

@@ -12,7 +12,7 @@
 #include "scanner/live/requests.h"
 #include "scanner/live/server.h"
 #include "scanner/pacer.h"
-#include "scanner/quarantine.h"
+#include "scanner/quarantine/quarantine.h"
 #include "scanner/world/stopped_world.h"
 
 namespace gleaner::scanner {

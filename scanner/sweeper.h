@@ -4,7 +4,7 @@
 // was freed and used again since the cycle began is new, whatever its mark says.
 #pragma once
 
-#include "scanner/mark_table.h"
+#include "scanner/mark/mark_table.h"
 
 namespace gleaner::scanner {
 

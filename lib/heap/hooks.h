@@ -69,7 +69,6 @@ struct Policy {
   Relaxed<std::size_t> attention{SIZE_MAX};
   Relaxed<std::size_t> quarantine_budget{SIZE_MAX};
   Relaxed<bool> keeps_bins_together;  // Once something has been parked.
-  Relaxed<bool> gives_huge_page_advice{true};
   // Of being sampled, for each byte of a slot. Zero until sampling starts, and then fixed.
   Relaxed<Chance> chance_per_byte;
   std::array<ClassPolicy, kClassCount> classes{};

@@ -1,6 +1,5 @@
 #include "lib/heap/large_density.h"
 
-#include "lib/heap/hooks.h"
 #include "lib/os/page_scan.h"
 
 namespace gleaner::heap {
@@ -29,8 +28,7 @@ void judge_sample() {
 
 Address with_learnt_density(std::size_t bytes, FunctionRef<Address(Density)> create) {
   // Recycled memory has its pages already, and says nothing of how they are used.
-  if (bytes < kSampleBytes || bytes <= page_heap.dirty_bytes() ||
-      !policy.gives_huge_page_advice.get()) {
+  if (bytes < kSampleBytes || bytes <= page_heap.dirty_bytes()) {
     return create(Density::kSparse);
   }
   judge_sample();

@@ -87,10 +87,7 @@ void PageHeap::update(const os::Held&, std::size_t index, std::uint64_t active, 
 }
 
 void PageHeap::set_density(const os::Held&, Range indices, Density density) {
-  if (policy.gives_huge_page_advice.get()) {
-    os::advise(Chunks::memory(indices),
-               density == Density::kDense ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
-  }
+  os::advise(Chunks::memory(indices), density == Density::kDense ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
   for (std::size_t index = indices.start; index < indices.end; ++index) {
     chunks_[index].density = density;
   }

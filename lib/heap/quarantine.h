@@ -1,5 +1,5 @@
 // The heap's side of GLEANER_FREE=quarantine: a freed block keeps its slot and its contents until
-// the collector has seen that nothing points to it (scanner/quarantine.h).
+// the collector has seen that nothing points to it (scanner/quarantine/quarantine.h).
 #pragma once
 
 #include "lib/heap/span_pool.h"

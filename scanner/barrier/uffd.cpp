@@ -8,7 +8,7 @@
 #include "lib/heap/page_heap.h"
 #include "lib/os/page_scan.h"
 #include "scanner/barrier/barrier.h"
-#include "scanner/exactness.h"
+#include "scanner/mark/exactness.h"
 #include "scanner/world/process_files.h"
 
 namespace gleaner::barrier {

@@ -5,7 +5,7 @@
 #include <tuple>
 
 #include "lib/heap/page_set.h"
-#include "scanner/heap_pointers.h"
+#include "scanner/mark/heap_pointers.h"
 #include "scanner/roots/careful_reader.h"
 #include "scanner/world/fault_guard.h"
 

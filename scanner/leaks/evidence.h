@@ -4,7 +4,7 @@
 
 #include <span>
 
-#include "scanner/mark_table.h"
+#include "scanner/mark/mark_table.h"
 
 namespace gleaner::leaks {
 

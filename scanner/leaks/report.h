@@ -7,7 +7,7 @@
 
 #include "scanner/cycle.h"
 #include "scanner/leaks/json_writer.h"
-#include "scanner/mark_table.h"
+#include "scanner/mark/mark_table.h"
 #include "scanner/sweeper.h"
 
 namespace gleaner::leaks {

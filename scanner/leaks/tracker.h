@@ -7,7 +7,7 @@
 #include <span>
 
 #include "lib/sampling/sampler.h"
-#include "scanner/mark_table.h"
+#include "scanner/mark/mark_table.h"
 
 namespace gleaner::leaks {
 

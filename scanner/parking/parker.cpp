@@ -11,7 +11,7 @@
 #include "scanner/parking/late_writes.h"
 #include "scanner/parking/plan.h"
 #include "scanner/parking/spill_file.h"
-#include "scanner/quarantine.h"
+#include "scanner/quarantine/quarantine.h"
 #include "scanner/roots/async_io.h"
 #include "scanner/roots/memory_map.h"
 #include "scanner/world/fault_guard.h"

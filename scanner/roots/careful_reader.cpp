@@ -6,7 +6,7 @@
 #include "lib/os/careful_read.h"
 #include "lib/os/memory.h"
 #include "lib/os/page_scan.h"
-#include "scanner/exactness.h"
+#include "scanner/mark/exactness.h"
 #include "scanner/world/process_files.h"
 
 namespace gleaner::roots {

@@ -4,7 +4,7 @@
 
 #include <sys/epoll.h>
 
-#include "scanner/exactness.h"
+#include "scanner/mark/exactness.h"
 #include "scanner/roots/careful_reader.h"
 
 namespace gleaner::roots {

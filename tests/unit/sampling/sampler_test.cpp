@@ -4,7 +4,7 @@
 #include <set>
 
 #include "scanner/leaks/sites.h"
-#include "scanner/marker.h"
+#include "scanner/mark/marker.h"
 #include "scanner/sweeper.h"
 #include "scanner/world/process_files.h"
 #include "tests/unit/heap/test_heap.h"

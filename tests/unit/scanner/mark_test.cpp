@@ -4,10 +4,10 @@
 #include <set>
 #include <thread>
 
-#include "scanner/exactness.h"
-#include "scanner/marker.h"
+#include "scanner/mark/exactness.h"
+#include "scanner/mark/marker.h"
+#include "scanner/mark/verifier.h"
 #include "scanner/sweeper.h"
-#include "scanner/verifier.h"
 #include "scanner/world/process_files.h"
 #include "tests/unit/heap/test_heap.h"
 

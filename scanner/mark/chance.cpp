@@ -1,4 +1,4 @@
-#include "scanner/chance.h"
+#include "scanner/mark/chance.h"
 
 #include <algorithm>
 #include <bitset>

@@ -6,7 +6,7 @@
 // name their targets, which are then never reused.
 #pragma once
 
-#include "scanner/marker.h"
+#include "scanner/mark/marker.h"
 
 namespace gleaner::scanner {
 

@@ -1,4 +1,4 @@
-#include "scanner/heap_pointers.h"
+#include "scanner/mark/heap_pointers.h"
 
 #include <array>
 

@@ -1,4 +1,4 @@
-#include "scanner/watched_frees.h"
+#include "scanner/quarantine/watched_frees.h"
 
 #include <cstring>
 #include <optional>

@@ -1,7 +1,7 @@
 // Finds writes to blocks in quarantine, by a checksum of a sample of them.
 #pragma once
 
-#include "scanner/mark_table.h"
+#include "scanner/mark/mark_table.h"
 
 namespace gleaner::scanner {
 

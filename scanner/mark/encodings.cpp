@@ -1,4 +1,4 @@
-#include "scanner/encodings.h"
+#include "scanner/mark/encodings.h"
 
 #include <array>
 #include <cstring>

@@ -1,8 +1,8 @@
-#include "scanner/marker.h"
+#include "scanner/mark/marker.h"
 
 #include "lib/os/thread.h"
-#include "scanner/encodings.h"
 #include "scanner/extra_threads.h"
+#include "scanner/mark/encodings.h"
 #include "scanner/world/fault_guard.h"
 
 namespace gleaner::scanner {

@@ -1,13 +1,13 @@
-#include "scanner/quarantine.h"
+#include "scanner/quarantine/quarantine.h"
 
 #include <cstring>
 #include <tuple>
 
 #include "lib/heap/quarantine.h"
 #include "lib/os/log.h"
-#include "scanner/heap_pointers.h"
+#include "scanner/mark/heap_pointers.h"
+#include "scanner/quarantine/watched_frees.h"
 #include "scanner/roots/careful_reader.h"
-#include "scanner/watched_frees.h"
 #include "scanner/world/fault_guard.h"
 
 namespace gleaner::scanner {

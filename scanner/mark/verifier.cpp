@@ -1,11 +1,11 @@
-#include "scanner/verifier.h"
+#include "scanner/mark/verifier.h"
 
 #include <cstring>
 #include <tuple>
 
 #include "lib/heap/page_set.h"
-#include "scanner/chance.h"
-#include "scanner/exactness.h"
+#include "scanner/mark/chance.h"
+#include "scanner/mark/exactness.h"
 
 namespace gleaner::scanner {
 namespace {

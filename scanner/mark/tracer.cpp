@@ -1,11 +1,11 @@
-#include "scanner/tracer.h"
+#include "scanner/mark/tracer.h"
 
 #include <atomic>
 
 #include "lib/heap/page_set.h"
-#include "scanner/chance.h"
-#include "scanner/encodings.h"
-#include "scanner/exactness.h"
+#include "scanner/mark/chance.h"
+#include "scanner/mark/encodings.h"
+#include "scanner/mark/exactness.h"
 #include "scanner/roots/careful_reader.h"
 
 namespace gleaner::scanner {

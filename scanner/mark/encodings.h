@@ -5,7 +5,7 @@
 
 #include "lib/base/function_ref.h"
 #include "lib/os/x86_64/pointer_filter.h"
-#include "scanner/mark_table.h"
+#include "scanner/mark/mark_table.h"
 
 namespace gleaner::scanner {
 

@@ -8,7 +8,7 @@
 #include <span>
 
 #include "lib/os/x86_64/pointer_filter.h"
-#include "scanner/mark_table.h"
+#include "scanner/mark/mark_table.h"
 
 namespace gleaner::scanner {
 

@@ -1,4 +1,4 @@
-#include "scanner/mark_table.h"
+#include "scanner/mark/mark_table.h"
 
 #include <cstring>
 #include <span>

@@ -1,7 +1,7 @@
 // The marker's plain twin, for tests: a second mark, with the world stopped and a scalar loop.
 #pragma once
 
-#include "scanner/mark_table.h"
+#include "scanner/mark/mark_table.h"
 #include "scanner/roots/careful_reader.h"
 
 namespace gleaner::scanner {

@@ -7,7 +7,7 @@
 #pragma once
 
 #include "lib/heap/page_set.h"
-#include "scanner/tracer.h"
+#include "scanner/mark/tracer.h"
 
 namespace gleaner::scanner {
 
