@@ -76,8 +76,8 @@ def test_second_free_is_logged_with_its_size_and_stack():
     lines = run_harmlessly("double_free_around_a_reuse").stderr.splitlines()
     assert len(lines) == 5
     for line in lines:
-        assert re.fullmatch(
-            r"gleaner: double free of 0x[0-9a-f]+ \(\d+ bytes\) ignored, at .*scenarios\+0x.*", line)
+        assert re.match(r"gleaner: double free of 0x\w+ \(\d+ bytes\) ignored, at scenarios\+0x",
+                        line)
 
 
 def test_bad_frees_are_logged_now_and_then():

@@ -3,7 +3,7 @@
 
 #include "tests/preload/scenario.h"
 
-#define FROM_GLEANER(name) reinterpret_cast<decltype(&name)>(dlsym(RTLD_DEFAULT, #name))
+#define FROM_GLEANER(name) reinterpret_cast<decltype(&(name))>(dlsym(RTLD_DEFAULT, #name))
 
 SCENARIO(pinned_blocks_are_roots_until_unpinned) {
   if (!on_gleaner()) return leak_and_collect();
