@@ -43,8 +43,8 @@ def draw(jemalloc: list[Sample], gleaner: list[Sample], minutes: int, limit: str
         curve(jemalloc, RED), curve(gleaner, BLUE),
         f'<path d="M{x(end.seconds) - 5:.0f} {y(end.resident) - 5:.0f}l10 10m0 -10l-10 10" '
         f'stroke="{RED}" stroke-width="2.5"/>',
-        text(min(x(end.seconds), 300), TOP - 12, f"jemalloc: killed after {end.seconds:.0f} s", RED,
-             weight="bold"),
+        text(min(x(end.seconds) + 12, 300), TOP - 12,
+             f"jemalloc: killed after {end.seconds:.0f} s", RED, weight="bold"),
         text(RIGHT, y(peak) - 10, f"gleaner: at most {peak / MIB:.0f} MiB, "
              f"with {parked // MIB:,} MiB of leaks parked", BLUE, "end", "bold"),
     ]
