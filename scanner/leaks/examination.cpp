@@ -34,7 +34,15 @@ void examine_condemned(const scanner::MarkTable& table, std::span<Tracked> all, 
     const std::size_t size = table.at(tracked.block).marks().slot_size;
     std::ignore = suspects.push({Range::sized(tracked.block, size), 0, false});
   });
-  if (traces) count_pointers_from_lost(table, {suspects.begin(), suspects.size()});
+  // It reads all the garbage, which a fast leak would pay for in memory and throughput.
+  constexpr int kRestPerWork = 50;
+  static constinit Nanos next_trace = 0;
+  const Nanos start = os::now();
+  traces = traces && (thorough || start >= next_trace);
+  if (traces) {
+    count_pointers_from_lost(table, {suspects.begin(), suspects.size()});
+    next_trace = start + (os::now() - start) * kRestPerWork;
+  }
   if (matches) match_offsets(table, {suspects.begin(), suspects.size()});
 
   const Suspect* suspect = suspects.begin();

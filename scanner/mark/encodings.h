@@ -17,13 +17,21 @@ inline constexpr std::size_t kMostAmbiguousSize = 256;
 // values for the white blocks would lie.
 cpu::Targets targets_for(const MarkTable& table, bool segments);
 
+[[gnu::always_inline]] inline bool ends_unit(Address value) {
+  return value % heap::kUnitSize >= heap::kUnitSize - kMostAmbiguousSize;
+}
+
+// False if `value` leads to no white block, in any form.
+[[gnu::always_inline]] inline bool may_matter(Address value, const MarkTable::Unit& unit) {
+  return (unit.marks | unit.expected_pages | static_cast<unsigned>(ends_unit(value))) != 0;
+}
+
 // The quick test, for every pointer. `exact` is whether it leads to the start of a slot.
 [[gnu::always_inline]] inline bool may_precede_block(Address value, const MarkTable::Unit& unit,
                                                      bool exact) {
   const bool expected = (unit.expected_pages >> (value / kPageSize % 16) & 1) != 0;
-  const bool ends_unit = value % heap::kUnitSize >= heap::kUnitSize - kMostAmbiguousSize;
   // NOLINTNEXTLINE(clang-diagnostic-bitwise-instead-of-logical): branches would be mispredicted.
-  return (!exact & (unit.marks != 0)) | expected | ends_unit;
+  return (!exact & (unit.marks != 0)) | expected | ends_unit(value);
 }
 
 using Shade = FunctionRef<void(Address)>;

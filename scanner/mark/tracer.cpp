@@ -53,41 +53,61 @@ void Tracer::shade_one(Address pointer) {
   if (entry.is_white(pointer)) shade<true>(entry.marks(), entry.slot_at(pointer));
 }
 
-// Replaces the pointers with hits, for those that lead to white blocks. Nothing branches on a mark,
-// so that the lookups of many pointers overlap.
-template <bool kDecoding>
-std::span<Address> Tracer::keep_white(std::span<Address> pointers, bool& must_decode_words) {
+// Each pass over a batch is short and has no branch on what it loads, so that many lookups overlap.
+
+// Drops the pointers into units where nothing is white, which is most of them late in a mark.
+std::span<Address> Tracer::keep_indexed(std::span<Address> pointers) {
   const MarkTable::Index index = table_.index();
-  Address* hits = pointers.data();
+  Address* kept = pointers.data();
   for (const Address pointer : pointers) {
+    *kept = pointer;
+    kept += may_matter(pointer, index.unit_at(pointer)) ? 1 : 0;
+  }
+  return {pointers.data(), kept};
+}
+
+// Replaces the pointers with hits. Returns true if decode_words() has to look as well.
+template <bool kSegments>
+bool Tracer::locate(std::span<Address> pointers) {
+  const MarkTable::Index index = table_.index();
+  bool ambiguous = false;
+  for (Address& pointer : pointers) {
     const MarkTable::Entry entry = index.at(pointer);
     const auto [slot, exact] = entry.divide(pointer);
-    const SpanMarks& marks = entry.marks();
-    if constexpr (kDecoding) {
-      if (may_precede_block(pointer, entry.unit(), exact)) [[unlikely]] {
-        must_decode_words |= decode_segment(index, pointer, [&](Address at) { shade_one(at); });
-      }
+    if (kSegments && may_precede_block(pointer, entry.unit(), exact)) [[unlikely]] {
+      ambiguous |= decode_segment(table_.index(), pointer, [&](Address at) { shade_one(at); });
     }
-    *hits = address_of(&marks) << kSlotBits | slot;
-    hits += marks.groups()[slot / kWordBits].white >> slot % kWordBits & 1;
+    pointer = address_of(&entry.marks()) << kSlotBits | slot;
   }
-  return {pointers.data(), hits};
+  return ambiguous;
+}
+
+void Tracer::shade_white(std::span<Address> hits) {
+  const auto marks_of = [](Address hit) { return pointer_to<SpanMarks>(hit >> kSlotBits); };
+  Address* end = hits.data();
+  for (const Address hit : hits) {
+    *end = hit;
+    end += marks_of(hit)->groups()[hit % bit(kSlotBits) / kWordBits].white >> hit % kWordBits & 1;
+  }
+  const std::span<Address> white(hits.data(), end);
+  if (settings_.shared) {
+    for (const Address hit : white) shade<true>(*marks_of(hit), hit % bit(kSlotBits));
+  } else {
+    for (const Address hit : white) shade<false>(*marks_of(hit), hit % bit(kSlotBits));
+  }
+  mostly_misses_ = white.size() * 8 < hits.size() || hits.empty();
 }
 
 void Tracer::scan_batch(std::span<const cpu::Line> lines) {
-  const cpu::Targets& targets = settings_.targets;
-  auto [end, must_decode_words, saw_odd] = filter_(lines, targets, carry_, found_.data());
+  auto [end, must_decode_words, saw_odd] = filter_(lines, settings_.targets, carry_, found_.data());
   if (saw_odd && !missed_pointer_does_harm) [[unlikely]]
     end = drop_chance_pointers(table_, lines, {found_.data(), end});
-  const std::span<Address> hits = settings_.segments
-                                      ? keep_white<true>({found_.data(), end}, must_decode_words)
-                                      : keep_white<false>({found_.data(), end}, must_decode_words);
-  const auto marks_of = [](Address hit) { return pointer_to<SpanMarks>(hit >> kSlotBits); };
-  if (settings_.shared) {
-    for (const Address hit : hits) shade<true>(*marks_of(hit), hit % bit(kSlotBits));
-  } else {
-    for (const Address hit : hits) shade<false>(*marks_of(hit), hit % bit(kSlotBits));
-  }
+  std::span<Address> pointers(found_.data(), end);
+  const std::size_t count = pointers.size();
+  if (mostly_misses_) pointers = keep_indexed(pointers);
+  must_decode_words |= settings_.segments ? locate<true>(pointers) : locate<false>(pointers);
+  shade_white(pointers);
+  mostly_misses_ |= pointers.size() * 2 < count;
   if (must_decode_words) [[unlikely]]
     decode_words_in(lines);
 }
@@ -109,7 +129,7 @@ void Tracer::decode_words_in(std::span<const cpu::Line> lines) {
   }
 }
 
-void Tracer::scan_waiting(std::size_t count) {
+[[gnu::noinline]] void Tracer::scan_waiting(std::size_t count) {
   for_each_piece({0, count}, kBatch, [&](Range batch) {
     scan_batch({&waiting_[batch.start], batch.size()});
   });
@@ -145,7 +165,7 @@ void Tracer::scan_now(Range memory) {
 }
 
 // A pointer may straddle the edge of `part`.
-void Tracer::scan_part_of_block(Range part, Range block) {
+[[gnu::noinline]] void Tracer::scan_part_of_block(Range part, Range block) {
   const Range memory = Range{part.start - kOverlap, part.end + kOverlap}.within(block);
   if (memory.empty()) return;
   if (heap::custom_pages.overlaps(memory)) [[unlikely]] {
@@ -182,7 +202,7 @@ void Tracer::claim_piece(SpanMarks& large) {
   table_.drop_from_index(large);
 }
 
-inline void Tracer::blacken(SpanMarks& marks) {
+[[gnu::flatten]] inline void Tracer::blacken(SpanMarks& marks) {
   const bool is_shared = settings_.shared;
   const bool custom = heap::custom_pages.overlaps(marks.memory());
   const std::uint64_t grey_groups =
@@ -227,7 +247,7 @@ void Tracer::finish() {
 
 // The span is read without its lock, and may be recycled as we look. Then its blocks are all new,
 // their pages will be dirty, and all that matters is to stay inside `part`.
-void Tracer::rescan_span(const heap::Span& span, Range part) {
+[[gnu::flatten]] void Tracer::rescan_span(const heap::Span& span, Range part) {
   const Range slots = span.slots_in(part).within({0, span.slots});
   const Range with_edges{part.start - kOverlap, part.end + kOverlap};
   const bool with_care = part.size() >= kSlice || heap::custom_pages.overlaps(with_edges);

@@ -84,8 +84,10 @@ class Tracer {
   void decode_words_in(std::span<const cpu::Line> lines);
   template <bool kShared>
   void shade(SpanMarks& marks, std::size_t slot);
-  template <bool kDecoding>
-  std::span<Address> keep_white(std::span<Address> pointers, bool& must_decode_words);
+  std::span<Address> keep_indexed(std::span<Address> pointers);
+  template <bool kSegments>
+  bool locate(std::span<Address> pointers);
+  void shade_white(std::span<Address> hits);
   void shade_one(Address pointer);
   void scan_part_of_block(Range part, Range block);
   void blacken(SpanMarks& marks);
@@ -96,6 +98,7 @@ class Tracer {
   const MarkSettings& settings_;
   cpu::PointerFilter filter_ = cpu::pointer_filters().front();
   bool read_everything_ = true;
+  bool mostly_misses_ = false;  // In the last batch.
   std::size_t work_ = 0;
 
   Range large_block_;
