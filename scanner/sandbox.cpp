@@ -170,11 +170,6 @@ os::CallSet probe() {
   return punished;
 }
 
-// Only by calls that the loader has made too.
-bool is_filtered() {
-  return os::OpenFile("/proc/thread-self/status").number_after("Seccomp:").value_or(0) != 0;
-}
-
 rlimit limit_on_locks() {
   rlimit limit{};
   os::call(SYS_prlimit64, 0, RLIMIT_LOCKS, nullptr, &limit);
@@ -200,7 +195,7 @@ bool punishes_mapping_code(Address program) {
 }
 
 void prepare_for_filter(const os::CallSet& punished) {
-  examined = examined || !is_filtered();
+  examined = examined || !os::is_filtered();
   if (!punished.has(kTrial) || os::forbidden_calls.has(kTrial)) return;
   if (can_collect_without(punished)) examine_inherited_filter();  // It is now or never.
   rlimit limit = limit_on_locks();
@@ -209,7 +204,7 @@ void prepare_for_filter(const os::CallSet& punished) {
 }
 
 void notice_inherited_filter() {
-  if (limit_on_locks().rlim_cur != kHostileFilterMark || !is_filtered()) return;
+  if (limit_on_locks().rlim_cur != kHostileFilterMark || !os::is_filtered()) return;
   os::forbidden_calls = all_calls();
   for (const long number : {SYS_openat, SYS_close, SYS_pread64, SYS_newfstatat, SYS_mprotect,
                             SYS_prlimit64, SYS_write}) {
@@ -220,7 +215,8 @@ void notice_inherited_filter() {
 void examine_inherited_filter() {
   // If the program has added a filter that rules the collector out, the probe may be fatal.
   if (!can_collect_without(os::forbidden_calls) || std::exchange(examined, true)) return;
-  if (is_filtered()) os::forbidden_calls |= probe();
+  if (os::is_filtered()) os::forbidden_calls |= probe();
+  os::filter_is_known.set(true);
 }
 
 bool can_collect_without(const os::CallSet& calls) {

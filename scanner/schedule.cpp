@@ -195,6 +195,7 @@ class Schedule {
 
 void follow_schedule(const Config& config) {
   if (last_cycle_end == 0) last_cycle_end = os::now();
+  heap::page_heap.expect_idle_releases();
   Schedule(config).run();
 }
 

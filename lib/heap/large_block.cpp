@@ -106,7 +106,10 @@ void* relocate(Range usable, std::size_t bytes) {
   const Range kept = usable.within(Range::sized(usable.start, bytes));
   const bool moves = kept.size() >= kLeastToMove;
   // Aligned, so that huge pages move whole, and each piece lies in one mapping the next time.
-  void* block = allocate_large({.bytes = bytes, .alignment = moves ? kChunkSize : kUnitSize});
+  void* block =
+      allocate_large({.bytes = bytes,
+                      .alignment = moves ? kChunkSize : kUnitSize,
+                      .will_be_filled = !moves && kept.size() >= std::max(bytes / 2, kChunkSize)});
   if (block == nullptr) return bytes <= usable.size() ? pointer_to(usable.start) : nullptr;
   for_each_piece(moves ? kept.widened_to(kPageSize) : kept, kChunkSize, [&](Range from) {
     const Range to = Range::sized(address_of(block) + (from.start - kept.start), from.size());
@@ -136,7 +139,9 @@ void* allocate_large(const LargeRequest& request) {
                                .zeroed = request.zeroed || large_needs_scrubbing(units)});
   };
   const bool possible = units <= kMaxUnits && request.alignment <= os::kMaxHeapBytes;
-  const Address block = possible ? with_learnt_density(units * kUnitSize, create) : 0;
+  const Address block = !possible                ? 0
+                        : request.will_be_filled ? create(Density::kDense)
+                                                 : with_learnt_density(units * kUnitSize, create);
   if (block == 0) {
     errno = ENOMEM;
     return nullptr;

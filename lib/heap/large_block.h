@@ -10,6 +10,7 @@ struct LargeRequest {
   std::size_t alignment = kUnitSize;
   bool zeroed = false;
   bool pointer_free = false;
+  bool will_be_filled = false;
 };
 
 inline std::size_t units_for(std::size_t bytes) {

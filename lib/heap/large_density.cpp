@@ -1,6 +1,7 @@
 #include "lib/heap/large_density.h"
 
 #include "lib/os/page_scan.h"
+#include "lib/os/seccomp.h"
 
 namespace gleaner::heap {
 namespace {
@@ -28,7 +29,7 @@ void judge_sample() {
 
 Address with_learnt_density(std::size_t bytes, FunctionRef<Address(Density)> create) {
   // Recycled memory has its pages already, and says nothing of how they are used.
-  if (bytes < kSampleBytes || bytes <= page_heap.dirty_bytes()) {
+  if (bytes < kSampleBytes || bytes <= page_heap.dirty_bytes() || !os::may_make_unusual_calls()) {
     return create(Density::kSparse);
   }
   judge_sample();

@@ -1,11 +1,14 @@
 #include "lib/heap/page_heap.h"
 
 #include <cstring>
+#include <tuple>
 
 #include "lib/heap/hooks.h"
 #include "lib/heap/page_map.h"
 #include "lib/heap/page_set.h"
 #include "lib/os/limits.h"
+#include "lib/os/page_scan.h"
+#include "lib/os/seccomp.h"
 
 namespace gleaner::heap {
 
@@ -19,29 +22,30 @@ void note(Summary& summary, std::size_t chunk, bool member) {
   if (next != word.get()) word.set(next);
 }
 
-// Whether the last owner used most of `memory`, as the next one then probably will.
-bool was_filled(Range memory) {
-  constexpr std::size_t kProbes = 6;
-  static constexpr std::array<char, kPageSize> kZeros{};
-  for (std::size_t probe = 1, blank = 0; probe <= kProbes; ++probe) {
-    const Address page =
-        align_down(memory.start + memory.size() / (kProbes + 1) * probe, kPageSize);
-    if (std::memcmp(pointer_to(page), kZeros.data(), kPageSize) == 0 && ++blank == 2) return false;
-  }
-  return true;
-}
-
-// The kernel's zeros cost several times as much, but only on the pages that are touched.
+// Filling a page that is resident costs a thirtieth of a fault, and no memory. The other pages are
+// left to the kernel, since the program may never touch them.
 void zero(Range memory) {
   constexpr std::size_t kAlwaysFilled = 256 * kKiB;
   constexpr std::size_t kNeverFilled = 32 * kMiB;
+  constexpr int kMostRuns = 8;
   if (memory.empty()) return;
   hooks.before_writing(memory);
-  const bool fill =
-      memory.size() <= kAlwaysFilled || (memory.size() <= kNeverFilled && was_filled(memory));
-  if (fill || !os::advise(memory, MADV_DONTNEED)) {
-    std::memset(pointer_to(memory.start), 0, memory.size());
+  const auto fill = [](Range part) { std::memset(pointer_to(part.start), 0, part.size()); };
+  // A page that is not resident may be in swap.
+  const auto drop = [&](Range part) {
+    if (!part.empty() && !os::advise(part, MADV_DONTNEED)) fill(part);
+  };
+  if (memory.size() <= kAlwaysFilled) return fill(memory);
+  if (memory.size() <= kNeverFilled && os::may_make_unusual_calls()) {
+    int runs = 0;
+    std::ignore = os::for_each_cached(Range(memory), [&](Range resident) {
+      if (++runs > kMostRuns) return;
+      drop({memory.start, resident.start});
+      fill(resident);
+      memory.start = resident.end;
+    });
   }
+  drop(memory);
 }
 
 }  // namespace

@@ -41,6 +41,8 @@ class PageHeap {
   void release_excess();
   // Releases what has not been needed since the last call.
   void release_unused();
+  // release_unused() will be called from now on, so it is safe to keep more meanwhile.
+  void expect_idle_releases() { releases_when_idle_.set(true); }
   // For a chunk with released pages, which the kernel would fill in again to make a huge page.
   void give_up_huge_pages(Address inside);
 

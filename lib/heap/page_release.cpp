@@ -97,7 +97,6 @@ void PageHeap::release_excess() {
 }
 
 void PageHeap::release_unused() {
-  releases_when_idle_.set(true);
   regretted_bytes_.set(regretted_bytes_.get() / 4 * 3);
   const std::size_t dirty = dirty_bytes();
   release_down_to(dirty - std::min(dirty, fewest_dirty_units_.get() * kUnitSize));

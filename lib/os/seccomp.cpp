@@ -4,6 +4,8 @@
 #include <cstring>
 #include <optional>
 
+#include "lib/os/file.h"
+
 namespace gleaner::os {
 namespace {
 
@@ -92,6 +94,20 @@ std::uint32_t run_filter(std::span<const sock_filter> program, const seccomp_dat
     }
   }
   return SECCOMP_RET_KILL_PROCESS;
+}
+
+static std::optional<std::uint64_t> filter_mode() {
+  return OpenFile("/proc/thread-self/status").number_after("Seccomp:");
+}
+
+bool is_filtered() { return filter_mode().value_or(0) != 0; }
+
+bool may_make_unusual_calls() {
+  enum class Seen : std::uint8_t { kNotYet, kFilter, kNoFilter };
+  static constinit Relaxed<Seen> seen;
+  if (filter_is_known.get()) return true;
+  if (seen.get() == Seen::kNotYet) seen.set(filter_mode() == 0 ? Seen::kNoFilter : Seen::kFilter);
+  return seen.get() == Seen::kNoFilter;
 }
 
 }  // namespace gleaner::os

@@ -94,8 +94,10 @@ class Parker {
   }
 
   void count_stuck(const heap::Span& span, const heap::Census& census) {
-    if (heap::is_draining(span, census) && span.phase != heap::Span::Phase::kOwned) {
-      outcome_.stuck[span.size_class] += census.leaked * span.slot_size;
+    // The whole span, since even one page that stays among parked ones costs two mappings.
+    if (heap::is_draining(span, census) && census.in_use > 0 &&
+        span.phase != heap::Span::Phase::kOwned) {
+      outcome_.stuck[span.size_class] += span.memory().size();
     }
   }
 

@@ -25,7 +25,7 @@ struct Outcome {
   std::size_t parked = 0;   // Bytes of pages.
   std::size_t removed = 0;  // Bytes of the leaked blocks on them.
   bool disk_works = true;
-  // Leaked bytes that share their pages with blocks in use.
+  // The size of the spans that blocks in use keep from being parked whole.
   std::array<std::size_t, heap::kClassCount> stuck{};
 };
 

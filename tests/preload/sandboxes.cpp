@@ -172,7 +172,13 @@ SCENARIO(killing_filter_set_on_all_threads) {
 
 // As systemd's SystemCallFilter=@system-service does with the calls of debuggers.
 SCENARIO(killing_filter_inherited) {
-  if (getenv("SCENARIO_FILTERED") != nullptr) return expect_resident_memory_to_level_off();
+  if (getenv("SCENARIO_FILTERED") != nullptr) {
+    // Large blocks make the allocator ask which pages are resident, before there is a collector.
+    void* volatile blocks[] = {filled_block(kMiB, 1), filled_block(2 * kMiB, 1)};
+    for (void* block : blocks) free(block);
+    free(calloc(1, kMiB));
+    return expect_resident_memory_to_level_off();
+  }
   CHECK(setenv("SCENARIO_FILTERED", "1", 1) == 0);
   filter_unseen({SYS_userfaultfd, SYS_ptrace, SYS_process_vm_readv, SYS_process_vm_writev,
                  SYS_pidfd_getfd, SYS_perf_event_open, SYS_mincore},

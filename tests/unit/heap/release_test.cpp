@@ -87,14 +87,14 @@ TEST_CASE_FIXTURE(EmptyHeap, "memory that was released too early is kept the nex
     return page_heap.dirty_bytes();
   };
   page_heap.release_down_to(0);
-  page_heap.release_unused();
+  page_heap.expect_idle_releases();
   CHECK(dirty_after_a_turn() < 100 * kMiB);
   CHECK(dirty_after_a_turn() >= 256 * kMiB);
   for (int second = 0; second < 80; ++second) page_heap.release_unused();
   CHECK(page_heap.dirty_bytes() == 0);
 }
 
-TEST_CASE_FIXTURE(EmptyHeap, "zeros are written only over memory that its last owner filled") {
+TEST_CASE_FIXTURE(EmptyHeap, "zeros are written only over pages that are resident") {
   constexpr std::size_t kSize = 2 * kMiB;
   for (const std::size_t touched : {kPageSize, kSize}) {
     page_heap.release_down_to(0);
@@ -103,7 +103,7 @@ TEST_CASE_FIXTURE(EmptyHeap, "zeros are written only over memory that its last o
     page_heap.give(first);
     const Range second = page_heap.take({.units = kSize / kUnitSize, .zeroed = true});
     REQUIRE(second == first);
-    CHECK(resident_in(second) == (touched == kSize ? kSize : 0));
+    CHECK(resident_in(second) == touched);
     CHECK(is_filled_with(second, 0));
     page_heap.give(second);
   }
