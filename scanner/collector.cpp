@@ -146,8 +146,8 @@ void configure(const Config& config) {
   missed_pointer_does_harm = config.mode == Mode::kReclaim || config.quarantine;
   if (mark_must_be_exact) {
     heap::policy.pad_from = 0;
-    always_scrub_small_classes();
   }
+  if (mark_must_be_exact || config.quarantine) always_scrub_small_classes();
   if (config.mode == Mode::kPark) heap::policy.pad_from = kPaddedWhenParking;
   heap::policy.quarantines = config.quarantine;
   await_growth();

@@ -30,7 +30,7 @@ struct CycleRequest {
   const Config& config;
   Mode mode;
   std::uint64_t number;
-  bool expects_leaks;  // Or the quarantine is full: either way a survey would be wasted.
+  bool expects_leaks;  // Or the quarantine holds much: either way a survey would be wasted.
   bool forced;         // Asked for by the program: nothing is too little.
   const std::atomic<bool>& give_up;  // The collector is needed out of the way.
   FunctionRef<void()> on_leak_found;

@@ -134,16 +134,17 @@ class Schedule {
     if (quarantine_is_full() && cancelled_in_a_row_ == 0) expect_to_remove();
     mailbox.in_cycle.set(true);
     heap::policy.attention.set(pace_.hold_back);
-    const CycleRequest request{config_,
-                               safe_mode(),
-                               next_cycle_number(),
-                               found_leaks_ || quarantine_is_full(),
-                               asked != mailbox.cycles_served,
-                               mailbox.give_up,
-                               expect_to_remove,
-                               wake_waiters,
-                               is_holding_back,
-                               processors_};
+    const CycleRequest request{
+        config_,
+        safe_mode(),
+        next_cycle_number(),
+        found_leaks_ || heap::counters.quarantined_bytes.get() >= pace_.quarantine / 8,
+        asked != mailbox.cycles_served,
+        mailbox.give_up,
+        expect_to_remove,
+        wake_waiters,
+        is_holding_back,
+        processors_};
     const CycleStart start{trigger(request.forced)};
     const CycleOutcome outcome = run_cycle(request);
     mailbox.in_cycle.set(false);

@@ -1,6 +1,7 @@
 """The allocators and collectors that are compared, and the building of what they run."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -65,7 +66,9 @@ def build(target: str) -> Path:
 
 def build_go_twin() -> Path:
     toolchain = BUILD / "go-toolchain"
-    go = shutil.which("go") or toolchain / "bin/go"
+    on_path = shutil.which("go")
+    version = re.search(r"go1\.(\d+)", output_of(on_path, "version")) if on_path else None
+    go = on_path if on_path and version and int(version[1]) >= 22 else toolchain / "bin/go"
     if not Path(go).exists():
         if not shutil.which("micromamba"):
             raise Failure("neither go (1.22 or later) nor micromamba is on PATH")

@@ -4,6 +4,7 @@
 #include <sys/ioctl.h>
 
 #include <optional>
+#include <utility>
 
 #include "lib/heap/page_heap.h"
 #include "lib/os/page_scan.h"
@@ -79,15 +80,27 @@ bool collect_written(bool protect) {
     return os::for_each_written(process_files.pagemap, piece, protect,
                                 [&](Range run) { tracked &= unscanned.add(run); }) == 0;
   };
-  heap::page_heap.for_each_run_of_active_chunks([&](Range run) {
-    registered.for_each_gap(run, [&](Range gap) { tracked &= registered.add(gap) && watch(gap); });
+  const auto collect = [&](Range run) {
     for_each_piece(run, protect ? os::kMostToProtectAtOnce : run.size(), [&](Range piece) {
       if (scan(piece)) return;
       // Part of it was mapped afresh. The scan has protected what lies before that part, and has
       // not told us what it found there.
-      tracked &= (!protect || unscanned.add(piece)) && watch(piece) && scan(piece);
+      tracked &= (!protect || unscanned.add(piece)) && registered.add(piece) && watch(piece) &&
+                 scan(piece);
     });
+  };
+  heap::page_heap.for_each_run_of_active_chunks([&](Range run) {
+    registered.for_each_gap(run, [&](Range gap) { tracked &= registered.add(gap) && watch(gap); });
   });
+  // Free units stay writable, and so dirty, or the program would fault on every page that it
+  // allocates. A short gap is not worth another call.
+  constexpr std::size_t kLongestGap = 128 * kKiB;
+  Range open;
+  heap::page_heap.for_each_active_run([&](Range run) {
+    if (run.start - open.end > kLongestGap) collect(std::exchange(open, run));
+    open.end = run.end;
+  });
+  collect(open);
   return tracked;
 }
 

@@ -3,6 +3,7 @@
 #include <atomic>
 
 #include "lib/heap/page_set.h"
+#include "lib/os/sanitizer.h"
 #include "scanner/mark/chance.h"
 #include "scanner/mark/encodings.h"
 #include "scanner/mark/exactness.h"
@@ -226,13 +227,52 @@ void Tracer::claim_piece(SpanMarks& large) {
   if (left == 0) table_.drop_from_index(marks);
 }
 
+// A list yields one block for each batch, and batches are slow to start. So this follows a grey
+// block's plain pointers on through its size class, and turns a batchful grey. They are all scanned
+// in earnest afterwards.
+void Tracer::run_ahead(const SpanMarks* marks) {
+  constexpr std::size_t kLongestNode = 256;
+  const std::size_t size = marks->slot_size;
+  if (size > kLongestNode) return;
+  const std::size_t group = std::countr_zero(marks->grey_groups);
+  const std::uint64_t greys = marks->groups()[group].unscanned & ~marks->groups()[group].white;
+  if (greys == 0) return;
+  [[maybe_unused]] const sanitizer::RacyReads racy;
+  const MarkTable::Index index = table_.index();
+  const Range heap = table_.covered();
+  Address block = marks->start + (group * kWordBits + std::countr_zero(greys)) * size;
+  const SpanMarks* readable = nullptr;
+  for (std::size_t steps = 0; block != 0 && steps < kBatch; ++steps) {
+    if (marks != readable &&
+        (marks->pointer_free || heap::custom_pages.overlaps(marks->memory()))) {
+      return;
+    }
+    readable = marks;
+    const std::span words(pointer_to<const Address>(std::exchange(block, 0)),
+                          size / sizeof(Address));
+    for (const Address word : words) {
+      if (word - heap.start >= heap.size()) continue;
+      const MarkTable::Entry entry = index.at(word);
+      if (entry.unit().size_class != readable->size_class || !entry.is_white(word)) continue;
+      const auto [slot, exact] = entry.divide(word);
+      shade<false>(entry.marks(), slot);
+      marks = &entry.marks();
+      block = exact ? word : marks->start + slot * size;
+      break;
+    }
+  }
+}
+
 bool Tracer::step() {
   constexpr std::size_t kWorkPerStep = 32 * kKiB;
+  constexpr std::size_t kStarvedLines = 24;
   if (!large_piece_.empty()) scan_part_of_block(std::exchange(large_piece_, {}), large_block_);
   for (const std::size_t enough = work_ + kWorkPerStep; work_ < enough && large_piece_.empty();) {
     if (grey.size() == 0) {
+      const bool starved = waiting_count_ < kStarvedLines;
       scan_waiting(waiting_count_);
       if (grey.size() == 0) return false;
+      if (starved && !settings_.shared) run_ahead(&grey.front());
     }
     SpanMarks& marks = grey.pop();
     marks.size_class == heap::kLargeClass ? claim_piece(marks) : blacken(marks);

@@ -91,6 +91,7 @@ class Tracer {
   void shade_one(Address pointer);
   void scan_part_of_block(Range part, Range block);
   void blacken(SpanMarks& marks);
+  void run_ahead(const SpanMarks* marks);
   void claim_piece(SpanMarks& large);
   void rescan_span(const heap::Span& span, Range part);
 

@@ -35,13 +35,21 @@ Slot slot_around(Address address) {
 }
 
 void erase_links(Range blocks) {
-  for (Address at = blocks.start; at + cpu::kPointerBytes <= blocks.end; ++at) {
-    Address pointer = 0;
-    std::memcpy(&pointer, pointer_to(at), cpu::kPointerBytes);
-    if (heap::is_quarantined(slot_around(pointer & cpu::kAddressMask).state)) {
-      std::memset(pointer_to(at), 0, cpu::kPointerBytes);
+  constexpr std::size_t kPiece = 512;
+  const Range heap = heap::heap_range();
+  const auto is_link = [&](Address pointer) {
+    return heap.contains(pointer) && heap::is_quarantined(slot_around(pointer).state);
+  };
+  for_each_piece(blocks, kPiece, [&](Range piece) {
+    piece.end = std::min(blocks.end, piece.end + cpu::kPointerBytes - 1);
+    bool has_link = false;
+    for_each_heap_pointer(piece, [&](Address pointer) { has_link = has_link || is_link(pointer); });
+    for (Address at = piece.start; has_link && at + cpu::kPointerBytes <= piece.end; ++at) {
+      if (is_link(cpu::pointer_ending_at(at + cpu::kPointerBytes - 1))) {
+        std::memset(pointer_to(at), 0, cpu::kPointerBytes);
+      }
     }
-  }
+  });
 }
 
 // One stale pointer to a freed node of a queue would hold every node freed after it, for ever. So
