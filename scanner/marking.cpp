@@ -1,5 +1,7 @@
 #include "scanner/marking.h"
 
+#include <utility>
+
 #include "lib/heap/large_block.h"
 #include "lib/os/log.h"
 #include "lib/os/signals.h"
@@ -17,8 +19,8 @@ using barrier::unscanned;
 
 // After this many failures of the barrier, the cycle does without one. After half, it insists.
 constexpr int kMostSpoiledAttempts = 4;
-// After this many remarks that ran out of time, the next takes as long as it needs.
-constexpr int kMostShortRemarks = 8;
+// After this many, the remark takes as long as it needs.
+constexpr int kMostSetbacks = 8;
 constexpr int kMostFailedStops = 3;
 
 // What the roots took in the last pause, which the dirty pages must leave room for.
@@ -74,9 +76,9 @@ bool Marking::confirm(const Barrier& preferred) {
 }
 
 Marking::Result Marking::converge(const Barrier& barrier) {
-  for (int remarks = 0;; ++remarks) {
-    if (const Result cleaned = clean(barrier, remarks); cleaned != Result::kDone) return cleaned;
-    const bool may_overrun = remarks >= kMostShortRemarks || &barrier == &barrier::kNone;
+  for (setbacks_ = 0;; ++setbacks_) {
+    if (const Result cleaned = clean(barrier); cleaned != Result::kDone) return cleaned;
+    const bool may_overrun = setbacks_ >= kMostSetbacks || &barrier == &barrier::kNone;
     may_whiten_ = false;
     world_is_stopped_ = true;
     const Result result = remark(barrier, may_overrun);
@@ -103,7 +105,7 @@ bool Marking::whiten_new_blocks() {
   return true;
 }
 
-Marking::Result Marking::clean(const Barrier& barrier, int failed_remarks) {
+Marking::Result Marking::clean(const Barrier& barrier) {
   constexpr std::size_t kFewPages = 32;
   for (std::size_t before = SIZE_MAX / 4;;) {
     if (!barrier.clean()) return Result::kSpoiled;
@@ -118,18 +120,22 @@ Marking::Result Marking::clean(const Barrier& barrier, int failed_remarks) {
       if (!survey()) return Result::kCancelled;
       continue;
     }
-    const Result traced = failed_remarks < 2 ? trace(kForever) : trace_with_brakes(failed_remarks);
-    if (traced != Result::kDone) return traced;
-    if (pages <= kFewPages || pages * 4 > before * 3) return Result::kDone;
-    before = pages;
+    const Nanos start = os::now();
+    const Result traced = setbacks_ < 2 ? trace(kForever) : trace_with_brakes();
+    if (traced != Result::kDone || pages <= kFewPages) return traced;
+    if (pages * 3 > std::exchange(before, pages) * 2) {
+      // A remark would take about as long as this round did.
+      if (os::now() - start <= request_.config.pause || setbacks_ >= kMostSetbacks) return traced;
+      ++setbacks_;
+    }
   }
 }
 
 // The program dirties pages as fast as we clean them. So it runs only in slices, which are
-// shorter after each remark that fails.
-Marking::Result Marking::trace_with_brakes(int failed_remarks) {
+// shorter after each setback.
+Marking::Result Marking::trace_with_brakes() {
   const Nanos target = request_.config.pause;
-  const Nanos slice = std::max(2 * target >> failed_remarks, 30 * kMicrosecond);
+  const Nanos slice = std::max(2 * target >> setbacks_, 30 * kMicrosecond);
   for (;;) {
     if (const Result result = trace(os::now() + slice); result != Result::kOutOfTime) return result;
     const world::StoppedWorld stopped;

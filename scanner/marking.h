@@ -30,12 +30,12 @@ class Marking {
   enum class Result { kDone, kOutOfTime, kSpoiled, kCancelled };
 
   Result converge(const Barrier& barrier);
-  Result clean(const Barrier& barrier, int failed_remarks);
+  Result clean(const Barrier& barrier);
   Result remark(const Barrier& barrier, bool may_overrun);
   bool whiten_new_blocks();
   Result trace(Nanos deadline);
   [[nodiscard]] std::size_t threads_wanted() const;
-  Result trace_with_brakes(int failed_remarks);
+  Result trace_with_brakes();
   bool accept(const roots::RootScan& roots);
   void verify(const world::StoppedWorld& stopped) const;
 
@@ -48,6 +48,7 @@ class Marking {
   bool may_whiten_ = true;  // Every round so far has, and no remark has begun.
   int whitenings_ = 0;
   bool world_is_stopped_ = false;
+  int setbacks_ = 0;  // Remarks that ran out of time, and long rounds that gained too little.
   int failed_stops_ = 0;
   bool read_everything_ = false;
 };

@@ -15,6 +15,7 @@ struct Baseline {
   std::size_t live = 0;
   std::size_t roots = 0;
   std::size_t runway = 0;  // What was allocated while it ran.
+  bool parks = false;      // Leaks that stayed in memory may yet leave.
   bool leaking = false;    // It found a good part of the growth to be garbage, and could remove it.
 };
 

@@ -179,6 +179,7 @@ class Schedule {
                 .live = record.live,
                 .roots = record.stacks + record.globals,
                 .runway = peak - std::min(peak, record.heap_at_start),
+                .parks = can_remove_ && found_leaks_ && config_.mode == Mode::kPark,
                 .leaking = lasting > pace_.headroom / 8};
   }
 

@@ -208,6 +208,9 @@ class Parker {
   bool swap_batch() {
     const char* copy = pointer_to<char>(copies.start());
     for (Range* run = batch.begin(); run != batch.end();) {
+      // Stops that follow at once are one long stop to the program.
+      if (copy != pointer_to<char>(copies.start()))
+        os::sleep_for(std::min(request_.config.pause, kMillisecond) / 4);
       const world::StoppedWorld stopped;
       if (!stopped.failure().empty()) return false;
       const roots::HeldPages held(stopped, {run->start, (batch.end() - 1)->end});
