@@ -51,3 +51,9 @@ def test_program_under_stress(scripts, program):
 def test_program_again_and_again(scripts, program, mode, barrier, repeats):
     for _ in range(repeats):
         run_under_stress(scripts, program, barrier, **MODES[mode])
+
+
+@pytest.mark.soak
+@each_program
+def test_program_under_quarantine(scripts, program, barrier):
+    run_under_stress(scripts, program, barrier, free="quarantine", verify=1)

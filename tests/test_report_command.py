@@ -19,7 +19,7 @@ from harness import BUILD, LIBRARY, MIB, run, settings
 from reports.building import SOURCES, build, document, place, save, site
 
 GLEANER = BUILD / "gleaner"
-# Written by gleaner 0.1.0. Every later release must open it, so it is never edited.
+# Written by gleaner. Every later release must open it, so it is never edited.
 VERSION_1 = SOURCES / "version-1.json"
 MARKUP = "<script>document.title='ran'</script><img src=x><!--\x1b[2J\u202e"
 

@@ -17,7 +17,8 @@ def symbols(which):
 def test_library_needs_only_glibc():
     needed = re.findall(r"\(NEEDED\).*\[(.*)\]", run(["readelf", "-d", LIBRARY]).stdout)
     assert "libc.so.6" in needed
-    assert all(re.fullmatch(r"libc\.so\.6|libpthread\.so\.0|ld-linux.*", name) for name in needed), needed
+    of_glibc = r"libc\.so\.6|libpthread\.so\.0|ld-linux.*"
+    assert [name for name in needed if not re.fullmatch(of_glibc, name)] == []
     required = [name for name, kind in symbols("--undefined-only") if kind == "U"]
     assert [name for name in required if "@GLIBC_" not in name] == []
 

@@ -68,8 +68,8 @@ def build_go_twin() -> Path:
     toolchain = BUILD / "go-toolchain"
     on_path = shutil.which("go")
     version = re.search(r"go1\.(\d+)", output_of(on_path, "version")) if on_path else None
-    go = on_path if on_path and version and int(version[1]) >= 22 else toolchain / "bin/go"
-    if not Path(go).exists():
+    go = Path(on_path) if on_path and version and int(version[1]) >= 22 else toolchain / "bin/go"
+    if not go.exists():
         if not shutil.which("micromamba"):
             raise Failure("neither go (1.22 or later) nor micromamba is on PATH")
         print("Installing Go from conda-forge", file=sys.stderr)
