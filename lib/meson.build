@@ -10,6 +10,7 @@ core_sources += files(
   'heap/quarantine.cpp',
   'heap/scavenger.cpp',
   'heap/span.cpp',
+  'heap/span_memory.cpp',
   'heap/span_pool.cpp',
   'heap/span_records.cpp',
   'heap/thread_heap.cpp',

@@ -14,9 +14,10 @@ Pace plan_pace(const Config& config, const Baseline& baseline,
   std::size_t growth = config.percent ? work / 100 * *config.percent : kNever;
   // Those that wait for their neighbours to be freed take up the room for new ones, as long as
   // cycles run no more than a quarter of the time.
-  if (baseline.parks && config.percent)
+  if (baseline.parks && config.percent) {
     growth = std::max(
         {growth / 4, growth - std::min(growth, stuck), std::min(growth, 4 * baseline.runway)});
+  }
   growth = std::max(least, growth);
 
   if (memory_limit) {

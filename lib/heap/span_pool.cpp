@@ -6,6 +6,7 @@
 
 #include "lib/base/intrusive_list.h"
 #include "lib/heap/hooks.h"
+#include "lib/heap/span_memory.h"
 #include "lib/heap/span_records.h"
 
 namespace gleaner::heap {
@@ -22,9 +23,6 @@ struct alignas(64) Pool {
   std::array<IntrusiveList<Span>, kLanes> listed;
   // Those with only leaks in them serve any lane: their own may have no call site left.
   IntrusiveList<Span> vacant;
-
-  // Units set aside for the next spans of each lane.
-  std::array<Range, kLanes> set_aside;
 
   IntrusiveList<Span>& list_of(const Span& span) {
     return span.vacant ? vacant : listed[span.bin.lane()];
@@ -84,20 +82,6 @@ Span* describe(BinId bin, Range memory, State state, Phase phase) {
   return span;
 }
 
-// Erased blocks are no part of usage(), so the pacer does not hold back a program that frees them
-// faster than cycles release their addresses.
-Range take_memory(const PageHeap::Request& request) {
-  constexpr std::size_t kMostErased = os::kMaxHeapBytes / 32;
-  if (!policy.quarantines) return page_heap.take(request);
-  if (counters.quarantined_bytes.get() >= policy.quarantine_budget.get() &&
-      page_heap.active_bytes() > 2 * usage() + kMostErased) {
-    hooks.await_cycle();
-  }
-  if (const Range memory = page_heap.take(request); !memory.empty()) return memory;
-  hooks.await_cycle();
-  return page_heap.take(request);
-}
-
 // Returns the span's start, or 0.
 //
 // Invariant [pointer-before-state]: a block's address is in a register or on the stack before its
@@ -117,30 +101,6 @@ Address create(BinId bin, Range memory, State state, Phase phase) {
   }
   if (start == 0) page_heap.give(memory);
   return start;
-}
-
-// The spans of one bin turn white at about the same time. If they lie together they are parked as
-// one mapping, and every mapping lengthens the pauses.
-Range take_beside_own_kind(BinId bin, PageHeap::Request request) {
-  constexpr std::size_t kUnitsSetAside = 16;
-  const std::size_t bytes = request.units * kUnitSize;
-  Pool& pool = pools[bin.size_class()];
-  Range& set_aside = pool.set_aside[bin.lane()];
-  {
-    const os::Held held(pool.mutex);
-    if (!set_aside.empty())
-      return Range::sized(std::exchange(set_aside.start, set_aside.start + bytes), bytes);
-  }
-  // Memory that is resident already comes first.
-  if (page_heap.dirty_bytes() >= bytes) return take_memory(request);
-  request.units *= kUnitsSetAside / request.units;
-  request.zeroed = true;
-  const Range run = page_heap.take(request);
-  if (run.empty()) return take_memory({.units = bytes / kUnitSize, .zeroed = true});
-  Range rest{run.start + bytes, run.end};
-  if (const os::Held held(pool.mutex); set_aside.empty()) std::swap(set_aside, rest);
-  if (!rest.empty()) page_heap.give(rest);
-  return Range::sized(run.start, bytes);
 }
 
 }  // namespace
@@ -313,15 +273,13 @@ OwnedSpan own_span(BinId bin, Density density, Scrub scrub) {
   const std::size_t units = kShapes[bin.size_class()].units;
   const bool zeroed = needs_scrubbing(bin.size_class(), units, scrub);
   const PageHeap::Request request{.units = units, .density = density, .zeroed = zeroed};
-  const bool together = density == Density::kDense && policy.keeps_bins_together.get();
-  const Range memory = together ? take_beside_own_kind(bin, request) : take_memory(request);
-  const Address start = create(bin, memory, State::kFree, Phase::kOwned);
+  const Address start = create(bin, memory_for_span(bin, request), State::kFree, Phase::kOwned);
   if (start == 0) return {};
   return {.span = &page_map.at(start).span(), .is_zeros = zeroed};
 }
 
 Address create_large_block(BinId bin, const PageHeap::Request& request) {
-  return create(bin, take_memory(request), State::kNew, Phase::kIdle);
+  return create(bin, memory_for_span(bin, request), State::kNew, Phase::kIdle);
 }
 
 void for_each_span(FunctionRef<void(LockedSpan&)> visit, Range starting_in) {

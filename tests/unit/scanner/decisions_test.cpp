@@ -48,8 +48,10 @@ struct Simulation {
       hour.peak = std::max(hour.peak, usage);
       ++hour.cycles;
       usage -= removed;
-      baseline = {
-          .usage = at_start - removed, .live = live, .leaking = removed > pace.headroom / 8};
+      baseline = {.usage = at_start - removed,
+                  .live = live,
+                  .runway = usage + removed - at_start,
+                  .leaking = removed > pace.headroom / 8};
     }
     return hour;
   }
@@ -128,6 +130,37 @@ TEST_CASE("leaks that cannot be removed make cycles rarer, and hold nobody back"
   const Simulation::Hour second = program.run_for_an_hour();
   CHECK(second.cycles * 3 < first.cycles);
   CHECK(first.held_back + second.held_back == 0);
+}
+
+TEST_CASE("a leaker's cycle starts early, so that it ends at the goal") {
+  const auto trigger = [](std::size_t runway, bool leaking) {
+    const Baseline baseline{.usage = kGiB, .live = kGiB, .runway = runway, .leaking = leaking};
+    const Pace pace = plan_pace(defaults(), baseline, {});
+    return (kGiB + pace.headroom - pace.trigger) / kMiB;
+  };
+  CHECK(trigger(100 * kMiB, true) == 100);
+  CHECK(trigger(4 * kGiB, true) == 511);
+  CHECK(trigger(100 * kMiB, false) == 0);
+}
+
+TEST_CASE("leaks that wait to be parked use up the headroom, unless cycles are slow") {
+  const auto headroom = [](std::size_t runway, bool parks) {
+    const Baseline baseline{
+        .usage = 1400 * kMiB, .live = 1000 * kMiB, .runway = runway, .parks = parks};
+    return plan_pace(defaults(), baseline, {}).headroom / kMiB;
+  };
+  CHECK(headroom(0, false) == 1100);
+  CHECK(headroom(0, true) == 700);
+  CHECK(headroom(250 * kMiB, true) == 1000);
+}
+
+TEST_CASE("the quarantine holds half the least growth, and a sixteenth of the headroom") {
+  Config config = defaults();
+  const Baseline baseline{.usage = 1600 * kMiB, .live = 1600 * kMiB};
+  CHECK(plan_pace(config, baseline, {}).quarantine == SIZE_MAX);
+  config.quarantine = true;
+  CHECK(plan_pace(config, {}, {}).quarantine == 8 * kMiB);
+  CHECK(plan_pace(config, baseline, {}).quarantine == 108 * kMiB);
 }
 
 TEST_CASE("whatever the settings, the levels are in order and a wait is short") {
