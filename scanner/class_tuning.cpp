@@ -18,8 +18,8 @@ void scrub_growing_classes() {
   heap::forget_greatest_sizes();
 }
 
-void always_scrub_small_classes() {
-  for (SizeClass size_class = 1; size_class <= heap::size_class_of(kKiB); ++size_class) {
+void always_scrub_up_to(std::size_t bytes) {
+  for (SizeClass size_class = 1; size_class <= heap::size_class_of(bytes); ++size_class) {
     heap::policy.classes[size_class].scrub.set(heap::Scrub::kAlways);
   }
   scrub_growing_classes();

@@ -13,7 +13,7 @@ using BytesByClass = std::array<std::size_t, heap::kClassCount>;
 void scrub_growing_classes();
 
 // Where the mark must be exact. Small blocks hold most stale pointers, and are cheap to zero.
-void always_scrub_small_classes();
+void always_scrub_up_to(std::size_t bytes);
 
 // Leaks that long-lived blocks pin in memory are kept apart from them, by call site.
 void separate_stuck_classes(const BytesByClass& stuck, std::size_t live);

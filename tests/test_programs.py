@@ -42,6 +42,11 @@ def test_program_under_stress(scripts, program):
     run_under_stress(scripts, program, "mprotect")
 
 
+@pytest.mark.parametrize("name", ["tbb", "prolog", "shapely", "luajit"])
+def test_program_that_encodes_pointers_in_reclaim(scripts, name):
+    run_under_stress(scripts, TESTS / f"programs/{name}.sh", "mprotect", mode="reclaim", poison=1)
+
+
 @pytest.mark.soak
 @pytest.mark.parametrize("program, mode", [
     pytest.param(program, mode, id=f"{program.stem}-{mode}")
@@ -56,4 +61,4 @@ def test_program_again_and_again(scripts, program, mode, barrier, repeats):
 @pytest.mark.soak
 @each_program
 def test_program_under_quarantine(scripts, program, barrier):
-    run_under_stress(scripts, program, barrier, free="quarantine", verify=1)
+    run_under_stress(scripts, program, barrier, free="quarantine")

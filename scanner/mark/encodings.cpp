@@ -42,14 +42,13 @@ bool is_segment(const Index& index, Address block, Address value) {
   return block == marks.start && size < marks.slot_size && size + kUnitSize >= marks.slot_size;
 }
 
-// The next slot of its span, or else the next unit.
-Address block_after(const Index& index, Address value) {
+// The next slot of its span, and the next unit, where a span of larger slots may begin.
+std::array<Address, 2> blocks_after(const Index& index, Address value) {
   const MarkTable::Entry entry = index.at(value);
-  if (entry && entry.marks().size_class != heap::kLargeClass) {
-    const SpanMarks& marks = entry.marks();
-    return std::min(marks.start + (entry.slot_at(value) + 1) * marks.slot_size, marks.memory().end);
-  }
-  return align_up(value + 1, kUnitSize);
+  const SpanMarks& marks = entry.marks();
+  const Address next_unit = align_up(value + 1, kUnitSize);
+  return {entry ? marks.start + (entry.slot_at(value) + 1) * marks.slot_size : next_unit,
+          next_unit};
 }
 
 // Each segment is twice the last, except that the second may be like the first, which is then kept
@@ -114,7 +113,7 @@ bool decode_segment(const Index& index, Address value, Shade shade) {
     if (!is_segment(index, block, value)) return;
     block - value > kMostAmbiguousSize ? shade(block) : void(ambiguous = true);
   };
-  consider(block_after(index, value));
+  for (const Address block : blocks_after(index, value)) consider(block);
   const MarkTable::Unit& unit = index.unit_at(value);
   if ((unit.expected_pages >> (value / kPageSize % 16) & 1) == 0) return ambiguous;
   for (Address block = align_up(value + 1, kUnitSize); block - value <= heap::kMaxSmallSize;
@@ -134,10 +133,11 @@ void decode_words(const Index& index, const cpu::Targets& targets, bool segments
   for (Address at = align_up(words.start, kWord); at + kWord <= words.end; at += kWord) {
     const Address word = word_at(at, memory);
     if (segments && targets.addresses.contains(word)) {
-      const Address block = block_after(index, word);
-      if (block - word <= kMostAmbiguousSize && is_segment(index, block, word) &&
-          is_in_segment_table(at, block - word, memory)) {
-        shade(block);
+      for (const Address block : blocks_after(index, word)) {
+        if (block - word <= kMostAmbiguousSize && is_segment(index, block, word) &&
+            is_in_segment_table(at, block - word, memory)) {
+          shade(block);
+        }
       }
       continue;
     }

@@ -126,6 +126,30 @@ TEST_CASE_FIXTURE(TestHeap,
   }
 }
 
+TEST_CASE_FIXTURE(TestHeap, "an address minus its size keeps a segment, whatever lies before it") {
+  heap::policy.pad_from = 0;
+  for (std::size_t size = 16; size <= 2 * kMiB; size *= 2) {
+    for (const std::size_t neighbour : {std::size_t{8}, 3 * kKiB, 300 * kKiB}) {
+      INFO(size, " bytes after blocks of ", neighbour);
+      heap::flush_this_thread();
+      heap::page_heap.release_down_to(0);
+      make(neighbour);
+      // The first slot of a span, and the third.
+      const Range first = make(size);
+      make(size);
+      const std::array segments{first, make(size)};
+      TestCycle cycle;
+      cycle.marker.aim(true);
+      cycle.mark({0, segments[0].start - size, 0, 0, segments[1].start - size, 0});
+      sweep(table, Disposal::kReclaim);
+      for (const Range segment : segments) {
+        CHECK(survives(segment));
+        release(segment);
+      }
+    }
+  }
+}
+
 TEST_CASE_FIXTURE(TestHeap, "a long ring lives by one root, and dies without it") {
   Ranges ring(50'000);
   for (Range& node : ring) node = make(24);
