@@ -148,8 +148,6 @@ void configure(const Config& config) {
     heap::policy.pad_from = 0;
   }
   if (mark_must_be_exact || config.quarantine) always_scrub_up_to(kKiB);
-  // The verifier would take an old pointer to a slot that is allocated later for a missed one.
-  if (config.verify) always_scrub_up_to(SIZE_MAX);
   if (config.mode == Mode::kPark) heap::policy.pad_from = kPaddedWhenParking;
   heap::policy.quarantines = config.quarantine;
   await_growth();

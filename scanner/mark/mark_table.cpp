@@ -123,6 +123,7 @@ bool MarkTable::whiten_new(const heap::Span& span, MakeOld make_old) {
     note_occupied(span, *marks, group);
     const std::uint64_t candidates = candidates_in(span, group);
     white &= candidates;
+    marks->whitened_late |= (white & ~marks->groups()[group].white) != 0;
     marks->groups()[group] = {.white = white, .unscanned = white};
     marks->white_count += std::popcount(white);
     marks->old_count += std::popcount(candidates);

@@ -29,6 +29,7 @@ struct alignas(16) SpanMarks {
   std::uint16_t group_count;
   std::uint8_t size_class;
   bool pointer_free;
+  bool whitened_late;  // Some block has turned white after memory was first scanned.
 
   [[nodiscard]] Group* groups() const { return pointer_to<Group>(address_of(this + 1)); }
   // Under quarantine, a word for each group: the slots that were not free at the last whitening.

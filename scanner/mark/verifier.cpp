@@ -66,6 +66,11 @@ class Verifier {
     if ((visited[index / kWordBits] & bit(index)) != 0) return;
     visited[index / kWordBits] |= bit(index);
     const bool white = (table_.whites(span, slot / kWordBits) & bit(slot)) != 0;
+    // Junk that was scanned before the block existed, such as half of an old pointer, is no miss.
+    if (white && pointer != block.start && table_.at(pointer).marks().whitened_late) {
+      visited[index / kWordBits] &= ~bit(index);
+      return;
+    }
     if (white && !heap::is_new(state)) missed_ = block.start;
     if (!span.is_pointer_free()) std::ignore = to_scan.push(block);
   }
