@@ -17,8 +17,10 @@ namespace {
 
 using barrier::unscanned;
 
-// After this many failures of the barrier, the cycle does without one. After half, it insists.
-constexpr int kMostSpoiledAttempts = 4;
+// After a few failures of the barrier the cycle insists, and after more it does without one. A call
+// made with every signal blocked, as to start a process, cannot be made to wait.
+constexpr int kAttemptsBeforeInsisting = 2;
+constexpr int kMostSpoiledAttempts = 8;
 // After this many, the remark takes as long as it needs.
 constexpr int kMostSetbacks = 8;
 constexpr int kMostFailedStops = 3;
@@ -61,7 +63,7 @@ bool Marking::confirm(const Barrier& preferred) {
                         (queues == roots::AsyncIo::kQuiet || &preferred != &barrier::kMprotect);
     const Barrier& barrier = usable ? preferred : barrier::kNone;
     record_.barrier = barrier.name;
-    const bool insist = attempt > kMostSpoiledAttempts / 2;
+    const bool insist = attempt > kAttemptsBeforeInsisting;
     // A call that is made to wait may hold the heap's locks, as fork does.
     may_whiten_ &= !insist;
     const bool began = barrier.begin(insist);

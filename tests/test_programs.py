@@ -28,7 +28,10 @@ def run_under_stress(scripts, program, barrier, **options):
     result = run_and_compare(scripts, program, stress=1, barrier=barrier, **options)
     confirmed = [cycle for cycle in result.cycles if not cycle["survey"]]
     assert confirmed, result.log
-    assert {cycle["barrier"] for cycle in confirmed} == {barrier}
+    # A burst of new processes can spoil mprotect until a cycle does without it.
+    others = [cycle["barrier"] for cycle in confirmed if cycle["barrier"] != barrier]
+    assert others in ([], ["none"] * (barrier == "mprotect")), others
+    assert len(confirmed) > len(others)
     assert result.warnings == []
 
 
