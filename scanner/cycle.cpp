@@ -77,6 +77,8 @@ class Cycle {
     constexpr int kSecondLooks = 4;
     for (int looks = 0; looks < kSecondLooks; ++looks) {
       if (!has_many_candidates()) return must_confirm_few();
+      // Where garbage is expected, a program that makes it fast must not run away meanwhile.
+      if (request_.mode == Mode::kReclaim) request_.on_leak_found();
       if (!marking_.survey_new_blocks()) return false;
     }
     if (!has_many_candidates()) return must_confirm_few();
