@@ -4,6 +4,7 @@
 source "$(dirname "$0")/../workload.bash"
 
 # The loop makes it last for many cycles.
+# shellcheck disable=SC2016 # The variables are PHP's.
 $WRAP php -n -d extension=pdo -d extension=ctype -r '
 for ($i = 0; $i < 400000; $i++) $names = implode(",", get_class_methods("PDO"));
 echo $names, "\n";' | sha256sum
