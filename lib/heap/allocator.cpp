@@ -18,9 +18,8 @@ void* allocate_small(SizeClass size_class, std::size_t bytes, Address site) {
 
 // The state of the slot that starts at `block`, if one does.
 SlotState* state_at(const Span& span, Address block) {
-  const Range slots = span.slots_in(Range::sized(block, 1));
-  if (slots.empty() || span.slot_memory(slots).start != block) return nullptr;
-  return &span.states()[slots.start];
+  const std::optional<std::size_t> slot = span.slot_starting_at(block);
+  return slot ? &span.states()[*slot] : nullptr;
 }
 
 void report(BadFree kind, Address address, std::size_t size) {

@@ -44,10 +44,6 @@ void Span::change(Range slot_run, State from, State to) const {
 }
 
 Census Span::census() const {
-  const auto count = [&](State low, State high) {
-    return cpu::count_bytes_between(states(), groups() * kWordBits, static_cast<std::uint8_t>(low),
-                                    static_cast<std::uint8_t>(high));
-  };
   Census census;
   census.free = count(State::kFree, State::kReclaimed);
   sanitizer::acquire(this);

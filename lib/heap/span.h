@@ -6,6 +6,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <optional>
 
 #include "lib/base/relaxed.h"
 #include "lib/heap/size_class.h"
@@ -132,6 +133,12 @@ struct alignas(64) Span {
             divider.divide(inside.end - 1 - start).slot + 1};
   }
 
+  [[nodiscard]] std::optional<std::size_t> slot_starting_at(Address block) const {
+    const Range run = slots_in(Range::sized(block, 1));
+    if (run.empty() || slot_memory(run).start != block) return std::nullopt;
+    return run.start;
+  }
+
   // Slots are examined 64 at a time, in groups.
   [[nodiscard]] std::size_t groups() const { return divide_up(slots, kWordBits); }
   [[nodiscard]] std::uint64_t slots_between(std::size_t group, State low, State high) const {
@@ -156,6 +163,10 @@ struct alignas(64) Span {
     return change(group, slots_that_are(group, from), from, State::kOld);
   }
 
+  [[nodiscard]] std::uint32_t count(State low, State high) const {
+    return cpu::count_bytes_between(states(), groups() * kWordBits, static_cast<std::uint8_t>(low),
+                                    static_cast<std::uint8_t>(high));
+  }
   [[nodiscard]] Census census() const;
 };
 static_assert(sizeof(Span) == 64);

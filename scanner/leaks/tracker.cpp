@@ -9,14 +9,8 @@ namespace {
 using heap::State;
 using Fate = Tracked::Fate;
 
-std::optional<std::size_t> slot_starting_at(const heap::Span& span, Address block) {
-  const Range slots = span.slots_in(Range::sized(block, 1));
-  if (slots.empty() || span.slot_memory(slots).start != block) return std::nullopt;
-  return slots.start;
-}
-
 State state_in(const heap::Span& span, Address block) {
-  const std::optional<std::size_t> slot = slot_starting_at(span, block);
+  const std::optional<std::size_t> slot = span.slot_starting_at(block);
   return slot ? span.states()[*slot].get() : State::kFree;
 }
 
@@ -74,7 +68,7 @@ class Tracker::Ageing {
     const std::uint64_t sampled = span.make_old(group, fresh_.state);
     const std::uint64_t renewed = sampled | span.make_old(group, State::kNew);
     const auto is_among = [&](std::uint64_t slots, Address block) {
-      const std::optional<std::size_t> slot = slot_starting_at(span, block);
+      const std::optional<std::size_t> slot = span.slot_starting_at(block);
       return slot && (slots & bit(*slot)) != 0;
     };
     take_below(
@@ -165,7 +159,7 @@ void Tracker::judge(const scanner::MarkTable& table, bool confirmed) {
   keep_if([&](Tracked& tracked) {
     if (tracked.is_lost()) return true;
     const heap::LockedSpan span(tracked.block);
-    const auto slot = span ? slot_starting_at(*span, tracked.block) : std::nullopt;
+    const auto slot = span ? span->slot_starting_at(tracked.block) : std::nullopt;
     const State state = slot ? span->states()[*slot].get() : State::kFree;
     if (state != State::kOld && state != State::kPinned) return false;
     const bool white =

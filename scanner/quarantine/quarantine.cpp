@@ -66,10 +66,8 @@ void cut_chains() {
   });
 }
 
-std::size_t count(const heap::Span& span, State state) {
-  const auto value = static_cast<std::uint8_t>(state);
-  return cpu::count_bytes_between(span.states(), span.groups() * kWordBits, value, value) *
-         (is_erased(span) ? 0 : span.slot_size);
+std::size_t bytes_in(const heap::Span& span, State state) {
+  return is_erased(span) ? 0 : span.count(state, state) * span.slot_size;
 }
 
 }  // namespace
@@ -110,7 +108,7 @@ std::size_t sweep_quarantine(const MarkTable& table) {
       if (white != 0) slots += heap::release_from_quarantine(*span, group, white);
     }
     freed += std::min(counted, slots * span->slot_size);
-    held += count(*span, State::kHeld);
+    held += bytes_in(*span, State::kHeld);
     if (slots != 0) span.refile();
   });
 
@@ -121,7 +119,7 @@ std::size_t sweep_quarantine(const MarkTable& table) {
 
   std::size_t waiting = 0;
   heap::for_each_span([&](heap::LockedSpan& span) {
-    const std::size_t bytes = count(*span, State::kQuarantined);
+    const std::size_t bytes = bytes_in(*span, State::kQuarantined);
     waiting += bytes;
     if (bytes != 0) span->change({0, span->slots}, State::kQuarantined, State::kHeld);
   });

@@ -8,9 +8,11 @@ unit_sources = files(
   'heap/release_test.cpp',
   'main.cpp',
   'os/os_test.cpp',
+  'scanner/cycle_test.cpp',
   'scanner/decisions_test.cpp',
   'scanner/late_writes_test.cpp',
   'scanner/mark_test.cpp',
+  'scanner/race_test.cpp',
 )
 subdir('report')
 subdir('sampling')
