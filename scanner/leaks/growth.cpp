@@ -52,17 +52,20 @@ std::optional<Growth> find_growth(const Checkpoints& checkpoints, const Series& 
 
   // The shortest period that gives a clear answer decides, if it is no mere moment.
   const Nanos shortest = std::min(last.time / 16, 300 * kSecond);
-  for (auto middle = points.rbegin() + 1; middle != points.rend(); ++middle) {
+  for (auto middle = points.rbegin() + 1; middle + 1 != points.rend(); ++middle) {
     const Nanos recently = last.time - middle->time;
-    const auto first = std::find_if(middle + 1, points.rend(), [&](const Checkpoint& point) {
+    // The period before is half as long, or else as long as the checkpoints allow.
+    const auto first = std::find_if(middle + 1, points.rend() - 1, [&](const Checkpoint& point) {
       return middle->time - point.time > recently / 2;
     });
-    if (recently < shortest || first == points.rend()) continue;
+    if (recently < shortest) continue;
     const double before = bytes_at(*first);
     const double between = bytes_at(*middle);
     if (!is_rise(before, between)) continue;
-    const double least_expected = (between - before) / 4 * static_cast<double>(recently) /
-                                  static_cast<double>(middle->time - first->time);
+    // The rate of a much shorter period is not held against a long one.
+    const double times_as_long = std::min(
+        2.0, static_cast<double>(recently) / static_cast<double>(middle->time - first->time));
+    const double least_expected = (between - before) / 4 * times_as_long;
     const double shortfall = least_expected - (now - between);
     if (is_beyond_chance(shortfall, now + between, grain)) return std::nullopt;
     // Sampled blocks that replace ones from before sampling began look like growth too.

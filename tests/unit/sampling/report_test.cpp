@@ -103,5 +103,19 @@ TEST_CASE("JSON strings are valid whatever bytes they are given") {
   CHECK(quoted(std::string(10'000, 'x')).size() == 10'002);
 }
 
+TEST_CASE("growth is seen in a few cycles, however unevenly they fall") {
+  using Cycles = std::array<std::pair<Nanos, double>, 5>;  // Milliseconds and MiB.
+  for (const Cycles& cycles : {Cycles{{{14, 14}, {50, 30}, {163, 77}, {411, 158}, {565, 194}}},
+                               Cycles{{{7, 13}, {17, 26}, {33, 53}, {69, 106}, {462, 194}}}}) {
+    leaks::Checkpoints checkpoints;
+    leaks::Series series{};
+    for (const auto& [time, mebibytes] : cycles) {
+      const double bytes = mebibytes * kMiB;
+      series[checkpoints.add(time * kMillisecond, bytes)] = static_cast<float>(bytes);
+    }
+    CHECK(leaks::find_growth(checkpoints, series, 512 * kKiB));
+  }
+}
+
 }  // namespace
 }  // namespace gleaner::leaks
