@@ -126,6 +126,20 @@ def test_reachable_growth_is_not_lost(report_of):
     assert 0 < site.reachable["grown_bytes"] <= site.reachable["bytes"]
 
 
+def test_growth_is_found_with_no_cycle_before_exit(report_of):
+    report = report_of("grows_until_exit", sample="64K", percent="off")
+    [site] = report.sites
+    assert report["totals"]["cycles"] == 1
+    assert site.functions[:2] == ["xmalloc", "hoard"] and site.reachable["growing"]
+    assert site.reachable["grown_bytes"] == pytest.approx(60_000_000, rel=0.15)
+
+
+@pytest.mark.parametrize("sample", ["512K", "16K"])
+@pytest.mark.parametrize("case", ["table_then_idle", "table_then_busy"])
+def test_table_built_at_start_is_not_growth(report_of, case, sample):
+    assert report_of(case, sample=sample)["sites"] == []
+
+
 @pytest.mark.parametrize("mode", ["park", "report"])
 def test_blocks_freed_after_all_leave_the_report(report_of, mode):
     assert report_of("hidden_then_freed", mode=mode)["sites"] == []

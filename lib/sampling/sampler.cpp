@@ -6,6 +6,7 @@
 
 #include "lib/heap/hooks.h"
 #include "lib/heap/page_map.h"
+#include "lib/heap/span_pool.h"
 #include "lib/os/elf_image.h"
 #include "lib/sampling/misuse.h"
 #include "lib/sampling/unwinder.h"
@@ -23,6 +24,7 @@ constinit std::array<Samples, 2> lists{Samples{kMostSamples}, Samples{kMostSampl
 constinit std::size_t turn = 0;  // The list being filled. The other is the collector's.
 constinit std::size_t prune_at = kLeastToPrune;
 constinit Nanos last_birth = 0;
+constinit Climb climb;
 
 State state_for(std::size_t list) { return list == 0 ? State::kSampledEven : State::kSampledOdd; }
 
@@ -87,6 +89,7 @@ void record(const Exclusive& exclusive, Address block, std::size_t bytes) {
     prune_at = std::max(2 * samples.size(), kLeastToPrune);
   }
   last_birth = std::max(os::now(), last_birth + 1);
+  climb.note_sample(last_birth, heap::usage());
   const StackId stack = intern_own_stack(exclusive);
   if (!samples.push({~block, last_birth, bytes, stack})) return release(stack);
   // A cycle may have turned the block old already. One that nobody has seen yet can as well be new
@@ -149,6 +152,10 @@ std::size_t waiting_samples() {
   std::size_t count = 0;
   run_exclusively([&](const Exclusive&) { count = lists[turn].size(); });
   return count;
+}
+
+void read_climb(FunctionRef<void(const Climb&)> read) {
+  run_exclusively([&](const Exclusive&) { read(climb); });
 }
 
 void sampler_after_fork() {

@@ -9,6 +9,7 @@
 #include <string_view>
 
 #include "lib/heap/span.h"
+#include "lib/sampling/climb.h"
 #include "lib/sampling/stack_table.h"
 
 namespace gleaner::sampling {
@@ -48,6 +49,8 @@ void return_sample(const Sample& sample);
 
 // Samples that wait to be sealed, some of them of blocks that have gone.
 std::size_t waiting_samples();
+
+void read_climb(FunctionRef<void(const Climb&)> read);
 
 // A child answers only for what it allocates itself.
 void sampler_after_fork();

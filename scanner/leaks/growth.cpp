@@ -12,6 +12,8 @@ bool is_beyond_chance(double difference, double sum, double grain) {
   return difference > 0 && difference * difference > 9 * sum * grain;
 }
 
+double least_rise_of(double bytes) { return std::max(double{64 * kKiB}, bytes / 64); }
+
 }  // namespace
 
 std::size_t Checkpoints::add(Nanos time, double heap) {
@@ -36,22 +38,21 @@ std::size_t Checkpoints::add(Nanos time, double heap) {
 }
 
 std::optional<Growth> find_growth(const Checkpoints& checkpoints, const Series& series,
-                                  double grain) {
+                                  double grain, Nanos sampling_began) {
   const std::span<const Checkpoint> points = checkpoints.all();
   if (points.size() < 3) return std::nullopt;
   const auto bytes_at = [&](const Checkpoint& point) { return double{series[point.slot]}; };
   const Checkpoint& last = points.back();
   const double now = bytes_at(last);
-  const double least_rise = std::max(double{64 * kKiB}, now / 64);
   const auto is_rise = [&](double from, double to) {
-    return to - from >= least_rise && is_beyond_chance(to - from, from + to, grain);
+    return to - from >= least_rise_of(now) && is_beyond_chance(to - from, from + to, grain);
   };
   const auto [lowest, highest] = std::ranges::minmax(points, {}, bytes_at);
   // What has been higher before only comes and goes.
   if (is_rise(now, bytes_at(highest))) return std::nullopt;
 
   // The shortest period that gives a clear answer decides, if it is no mere moment.
-  const Nanos shortest = std::min(last.time / 16, 300 * kSecond);
+  const Nanos shortest = std::min((last.time - sampling_began) / 16, 300 * kSecond);
   for (auto middle = points.rbegin() + 1; middle + 1 != points.rend(); ++middle) {
     const Nanos recently = last.time - middle->time;
     // The period before is half as long, or else as long as the checkpoints allow.
@@ -68,12 +69,51 @@ std::optional<Growth> find_growth(const Checkpoints& checkpoints, const Series& 
     const double least_expected = (between - before) / 4 * times_as_long;
     const double shortfall = least_expected - (now - between);
     if (is_beyond_chance(shortfall, now + between, grain)) return std::nullopt;
+    // The whole heap is counted exactly, so it can show a standstill that chance hides in one site.
+    const double heap_rise = last.heap - middle->heap;
+    if (shortfall > 0 && std::max(heap_rise, -heap_rise) < least_expected / 8) return std::nullopt;
     // Sampled blocks that replace ones from before sampling began look like growth too.
-    if (shortfall <= 0 && is_rise(between, now) && last.heap - middle->heap > (now - between) / 2) {
+    if (shortfall <= 0 && is_rise(between, now) && heap_rise > (now - between) / 2) {
       return Growth{now - bytes_at(lowest), per_hour(now - before, last.time - first->time)};
     }
   }
   return std::nullopt;
+}
+
+std::optional<Nanos> find_settling(const sampling::Climb& climb, const Checkpoints& checkpoints,
+                                   Nanos time, std::size_t reached, std::size_t usage) {
+  if (checkpoints.all().empty()) return std::nullopt;
+  const Checkpoint& last = checkpoints.all().back();
+  // A smaller rise is too fine for the climb's steps.
+  if ((static_cast<double>(reached) - last.heap) * 8 < static_cast<double>(usage)) {
+    return std::nullopt;
+  }
+  const Nanos settled = std::max(climb.reached(usage - usage / 32).time, last.time + 1);
+  return settled - last.time < time - settled ? std::optional(settled) : std::nullopt;
+}
+
+std::optional<Spurt> find_spurt(const sampling::Climb& climb, std::size_t reached, Nanos exit) {
+  // Destructors and exit handlers take a while, in which nothing grows.
+  constexpr Nanos kWindingUp = 500 * kMillisecond;
+  const auto began = climb.reached(reached / 2);
+  const auto nearly_ended = climb.reached(reached - reached / 16);
+  const auto latest = climb.reached(SIZE_MAX);
+  // At a steady pace the last sixteenth takes a seventh as long as the rest, by either measure.
+  if (exit - nearly_ended.time > kWindingUp + (nearly_ended.time - began.time) / 4 ||
+      latest.samples - nearly_ended.samples >= nearly_ended.samples - began.samples) {
+    return std::nullopt;
+  }
+  return Spurt{began.time, climb.reached(reached - reached / 4).time, latest.time};
+}
+
+std::optional<Growth> find_growth(const Spurt& spurt, std::array<double, 2> in_halves, double bytes,
+                                  double grain) {
+  const auto is_rise = [&](double rise) {
+    return rise >= least_rise_of(bytes) && is_beyond_chance(rise, rise, grain);
+  };
+  const auto [earlier, later] = in_halves;
+  if (!is_rise(earlier) || !is_rise(later) || later < earlier / 4) return std::nullopt;
+  return Growth{bytes, per_hour(earlier + later, spurt.ended - spurt.began)};
 }
 
 double per_hour(double amount, Nanos time) {

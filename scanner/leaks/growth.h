@@ -5,7 +5,7 @@
 #include <optional>
 #include <span>
 
-#include "lib/base/units.h"
+#include "lib/sampling/climb.h"
 
 namespace gleaner::leaks {
 
@@ -15,7 +15,7 @@ class Checkpoints {
   static constexpr std::size_t kMost = 16;
 
   struct Checkpoint {
-    Nanos time;        // Since sampling began.
+    Nanos time;
     double heap;       // All that was reached, which is exact.
     std::size_t slot;  // Where each site keeps its own figure.
   };
@@ -41,6 +41,22 @@ struct Growth {
 // Growth is a rise, beyond chance, in two periods running, that has not died away in the second.
 // `grain` is an estimate's variance divided by its value: zero if every block is sampled.
 std::optional<Growth> find_growth(const Checkpoints& checkpoints, const Series& series,
+                                  double grain, Nanos sampling_began);
+
+// A cycle that finds the heap much larger does not tell when it grew. If that ended long before the
+// cycle, this says when, so that the level time has a checkpoint at each end.
+std::optional<Nanos> find_settling(const sampling::Climb& climb, const Checkpoints& checkpoints,
+                                   Nanos time, std::size_t reached, std::size_t usage);
+
+// The last doubling of a heap that grew until the program's exit. A program can do all that between
+// two cycles, so the checkpoints may show nothing of it.
+struct Spurt {
+  Nanos began, halfway, ended;
+};
+std::optional<Spurt> find_spurt(const sampling::Climb& climb, std::size_t reached, Nanos exit);
+
+// For a site that still holds `bytes`, of which it allocated `in_halves` during the spurt.
+std::optional<Growth> find_growth(const Spurt& spurt, std::array<double, 2> in_halves, double bytes,
                                   double grain);
 
 double per_hour(double amount, Nanos time);

@@ -36,7 +36,7 @@ struct Life {
 
 constinit const Config* settings = nullptr;
 constinit Life life;
-constinit std::atomic<bool> exiting{false};
+constinit std::atomic<Nanos> exit_began{0};
 constinit bool writes_file = false;
 constinit bool was_asked = false;
 constinit std::string_view stack_problem;
@@ -125,7 +125,7 @@ bool whiten_new_blocks(scanner::MarkTable& table) {
 
 bool is_report_wanted() { return !settings->report.empty(); }
 
-bool is_exiting() { return exiting; }
+bool is_exiting() { return exit_began != 0; }
 
 void after_survey(const scanner::MarkTable& table) { tracker.judge(table, false); }
 
@@ -162,7 +162,10 @@ void after_cycle(const scanner::CycleRequest& request, const scanner::CycleOutco
                  record.longest_stop});
     if (is_sampling()) {
       life.last_cycle = life.whitened;
-      sites.note_cycle(tracker.all(), life.last_cycle - life.sampling_began, record.live);
+      sites.note_cycle(tracker.all(), life.last_cycle, record.live, outcome.usage_marked);
+      // Growth below GLEANER_MIN_GROWTH is never of interest, and a spurt is half the heap.
+      if (is_last && record.live / 2 >= settings->min_growth)
+        sites.note_exit(exit_began, record.live);
     }
     if (scanner::is_worth_confirming(*settings, totals.lost, record.live)) begin_sampling();
   }
@@ -203,8 +206,10 @@ void begin_reporting() {
 
 void finish_reporting() {
   // exit may have been called by a signal handler, from inside gleaner.
+  Nanos not_yet = 0;
   if (!writes_file || life.process != os::process_id() || heap::holds_a_lock() ||
-      !scanner::can_wait_for_collector() || exiting.exchange(true)) {
+      !scanner::can_wait_for_collector() ||
+      !exit_began.compare_exchange_strong(not_yet, os::now())) {
     return;
   }
   const bool has_samples = life.totals.cycles > 0 || sampling::waiting_samples() > 0;
@@ -222,7 +227,7 @@ void reports_after_fork() {
   sites.forget();
   history.forget();
   file.after_fork();
-  exiting = false;
+  exit_began = 0;
   const Nanos now = os::now();
   life = {.process = os::process_id(), .started = now, .sampling_began = now};
 }

@@ -81,6 +81,9 @@ void Sites::sum_up(std::span<const Tracked> all) {
     sums.samples += tracked.samples;
     if (!tracked.is_lost()) {
       sums.variance += tracked.bytes * tracked.bytes * (1 - 1 / tracked.blocks);
+      if (spurt_ && tracked.born > spurt_->began) {
+        sums.reached_from_spurt[tracked.born > spurt_->halfway ? 1 : 0] += tracked.bytes;
+      }
       continue;
     }
     if (tracked.came_back) sums.came_back_bytes += tracked.bytes * factor;
@@ -91,23 +94,43 @@ void Sites::sum_up(std::span<const Tracked> all) {
   }
 }
 
-void Sites::note_cycle(std::span<const Tracked> all, Nanos time, std::size_t heap) {
+void Sites::note_cycle(std::span<const Tracked> all, Nanos time, std::size_t reached,
+                       std::size_t usage) {
   sum_up(all);
-  const std::size_t slot = checkpoints_.add(time, static_cast<double>(heap));
+  std::optional<Nanos> settled;
+  sampling::read_climb([&](const sampling::Climb& climb) {
+    settled = find_settling(climb, checkpoints_, time, reached, usage);
+  });
+  if (settled) add_checkpoint(*settled, reached);
+  add_checkpoint(time, reached);
+}
+
+void Sites::note_exit(Nanos time, std::size_t reached) {
+  sampling::read_climb(
+      [&](const sampling::Climb& climb) { spurt_ = find_spurt(climb, reached, time); });
+}
+
+void Sites::add_checkpoint(Nanos time, std::size_t reached) {
+  const std::size_t slot = checkpoints_.add(time, static_cast<double>(reached));
   for (Site& site : std::span(sites_.data(), used_)) {
     site.reached_before[slot] = static_cast<float>(site.sums.reached.bytes);
   }
+}
+
+std::optional<Growth> Sites::growth_of(const Site& site, Nanos sampling_began) const {
+  const double bytes = site.sums.reached.bytes;
+  if (bytes == 0) return std::nullopt;
+  const double grain = site.sums.variance / bytes;
+  const auto growth = find_growth(checkpoints_, site.reached_before, grain, sampling_began);
+  if (growth || !spurt_) return growth;
+  return find_growth(*spurt_, site.sums.reached_from_spurt, bytes, grain);
 }
 
 std::span<const Finding> Sites::findings(Nanos sampling_began, Nanos last_cycle) {
   findings_.clear();
   for (std::uint32_t index = 0; index < used_; ++index) {
     const Site& site = sites_[index];
-    Finding finding{sampling::StackId{index}, &site, 0, 0, std::nullopt};
-    if (site.sums.reached.bytes > 0) {
-      finding.growth = find_growth(checkpoints_, site.reached_before,
-                                   site.sums.variance / site.sums.reached.bytes);
-    }
+    Finding finding{sampling::StackId{index}, &site, 0, 0, growth_of(site, sampling_began)};
     if (site.sums.lost_samples > 0) {
       finding.doubtful_bytes = doubtful_bytes(site);
       finding.lost_per_hour = lost_per_hour(site, sampling_began, last_cycle);
@@ -124,6 +147,7 @@ void Sites::forget() {
   sites_.wipe();
   used_ = 0;
   checkpoints_ = {};
+  spurt_.reset();
   calibration_ = {};
 }
 

@@ -23,7 +23,8 @@ struct Site {
     std::uint64_t samples, lost_samples;
     Amount direct, indirect, reached;
     double came_back_bytes;
-    double variance;  // Of the bytes reached.
+    double variance;                           // Of the bytes reached.
+    std::array<double, 2> reached_from_spurt;  // Allocated in each half of it.
     Nanos first_lost_born;
   } sums;
 
@@ -59,9 +60,13 @@ class Sites {
   // Null if there is no memory.
   Site* of(sampling::StackId stack);
 
-  // Both replace the sums. The first also remembers the moment, with the bytes reached in all.
-  void note_cycle(std::span<const Tracked> all, Nanos time, std::size_t heap);
+  // Both replace the sums. The first also remembers the moment, with the bytes reached in all and
+  // the heap's usage.
+  void note_cycle(std::span<const Tracked> all, Nanos time, std::size_t reached, std::size_t usage);
   void sum_up(std::span<const Tracked> all);
+
+  // After the last cycle, and before the sums.
+  void note_exit(Nanos time, std::size_t reached);
 
   // The sites that are lost or growing, the largest first. Good until the next call of any kind.
   std::span<const Finding> findings(Nanos sampling_began, Nanos last_cycle);
@@ -72,9 +77,13 @@ class Sites {
   void forget();
 
  private:
+  void add_checkpoint(Nanos time, std::size_t reached);
+  [[nodiscard]] std::optional<Growth> growth_of(const Site& site, Nanos sampling_began) const;
+
   os::Table<Site> sites_{sampling::kMostStacks};
   std::size_t used_ = 0;
   Checkpoints checkpoints_;
+  std::optional<Spurt> spurt_;
   Calibration calibration_;
   os::List<Finding> findings_{sampling::kMostStacks};
 };

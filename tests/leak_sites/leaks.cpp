@@ -132,6 +132,34 @@ CASE(reachable_growth) {
   _exit(0);
 }
 
+static std::vector<void*>& build_table() {
+  static auto& table = *new std::vector<void*>(15'000);  // It outlasts the destructors.
+  for (void*& block : table) block = hoard(4000);
+  return table;
+}
+
+CASE(grows_until_exit) { build_table(); }
+
+CASE(table_then_idle) {
+  const auto start = std::chrono::steady_clock::now();
+  build_table();
+  std::this_thread::sleep_for(std::chrono::milliseconds(600) +
+                              (std::chrono::steady_clock::now() - start));
+}
+
+CASE(table_then_busy) {
+  const auto start = std::chrono::steady_clock::now();
+  std::vector<void*>& table = build_table();
+  const auto end = start + 4 * (std::chrono::steady_clock::now() - start);
+  std::minstd_rand random;
+  for (std::size_t turn = 0; turn < table.size() || std::chrono::steady_clock::now() < end;
+       ++turn) {
+    void*& block = table[random() % table.size()];
+    free(block);
+    block = keep(4000);
+  }
+}
+
 namespace {
 std::array<std::uintptr_t, 200> hidden;
 }

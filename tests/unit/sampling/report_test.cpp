@@ -31,7 +31,7 @@ std::optional<Growth> growth_after(const Course& course, std::mt19937& random) {
         checkpoints.add(static_cast<Nanos>(time * kSecond), course.heap_follows ? bytes : kGiB);
     series[slot] = static_cast<float>(std::poisson_distribution(bytes / kGrain)(random) * kGrain);
   }
-  return find_growth(checkpoints, series, kGrain);
+  return find_growth(checkpoints, series, kGrain, 0);
 }
 
 int times_growing_in_100(const Course& course) {
@@ -57,6 +57,46 @@ TEST_CASE("a working set is not growth, however it came about") {
   CHECK(times_growing_in_100({[](double time) { return time < 3000 ? 100 : 400; }}) == 0);
   CHECK(times_growing_in_100({[](double time) { return 1 + std::fmod(time, 1000); }}) == 0);
   CHECK(times_growing_in_100({.mebibytes = warm_up, .seconds = 500, .heap_follows = false}) == 0);
+}
+
+// A heap that gains 1 MiB with each sample, a millisecond apart, and is then sampled while level.
+sampling::Climb climb_to(Nanos mebibytes, Nanos level_samples = 0) {
+  sampling::Climb climb;
+  for (Nanos sample = 1; sample <= mebibytes + level_samples; ++sample) {
+    climb.note_sample(sample * kMillisecond, std::min(sample, mebibytes) * kMiB);
+  }
+  return climb;
+}
+
+TEST_CASE("the climb forgets the sizes that the heap has fallen below") {
+  sampling::Climb climb = climb_to(100);
+  CHECK(climb.reached(80 * kMiB).time == 80 * kMillisecond);
+  climb.note_sample(kSecond, 50 * kMiB);
+  climb.note_sample(2 * kSecond, 100 * kMiB);
+  CHECK(climb.reached(40 * kMiB).time == 40 * kMillisecond);
+  CHECK(climb.reached(80 * kMiB).time == 2 * kSecond);
+  climb.note_sample(3 * kSecond, SIZE_MAX);
+  CHECK(climb.reached(SIZE_MAX).samples == 103);
+}
+
+TEST_CASE("growth lasted until exit unless the program then idled or went on working") {
+  const auto spurt = find_spurt(climb_to(200), 200 * kMiB, 600 * kMillisecond);
+  REQUIRE(spurt);
+  CHECK(find_growth(*spurt, {50 * kMiB, 50 * kMiB}, 200 * kMiB, kGrain));
+  CHECK_FALSE(find_growth(*spurt, {50 * kMiB, 10 * kMiB}, 160 * kMiB, kGrain));
+  CHECK_FALSE(find_growth(*spurt, {0, 50 * kMiB}, 50 * kMiB, kGrain));
+  CHECK_FALSE(find_spurt(climb_to(200), 200 * kMiB, kSecond));
+  CHECK_FALSE(find_spurt(climb_to(200, 100), 200 * kMiB, 300 * kMillisecond));
+}
+
+TEST_CASE("a heap that stopped growing soon after a cycle is known to have settled") {
+  Checkpoints checkpoints;
+  checkpoints.add(32 * kMillisecond, 32 * kMiB);
+  const auto settling = [&](Nanos time) {
+    return find_settling(climb_to(64), checkpoints, time, 64 * kMiB, 64 * kMiB);
+  };
+  CHECK(settling(kSecond) == 62 * kMillisecond);
+  CHECK_FALSE(settling(70 * kMillisecond));
 }
 
 TEST_CASE("history stays bounded and even, and keeps the latest moment and the longest stop") {
@@ -113,7 +153,7 @@ TEST_CASE("growth is seen in a few cycles, however unevenly they fall") {
       const double bytes = mebibytes * kMiB;
       series[checkpoints.add(time * kMillisecond, bytes)] = static_cast<float>(bytes);
     }
-    CHECK(leaks::find_growth(checkpoints, series, 512 * kKiB));
+    CHECK(leaks::find_growth(checkpoints, series, kGrain, 0));
   }
 }
 
