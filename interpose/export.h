@@ -8,6 +8,9 @@
 
 #define GLEANER_EXPORT extern "C" [[gnu::visibility("default")]]
 
+// For the few functions that are called so often that the lines which they span count.
+#define GLEANER_HOT [[gnu::aligned(64)]]
+
 // The definition that the program would have been given without gleaner.
 #define GLEANER_NEXT(name)                                     \
   ([] {                                                        \

@@ -67,8 +67,8 @@ Info describe_heap() {
 #endif
 
 // clang-format off
-GLEANER_EXPORT void* malloc(size_t size) noexcept                  { return heap::allocate(size); }
-GLEANER_EXPORT void  free(void* block) noexcept                    { heap::deallocate(block); }
+GLEANER_EXPORT GLEANER_HOT void* malloc(size_t size) noexcept      { return heap::allocate(size); }
+GLEANER_EXPORT GLEANER_HOT void free(void* block) noexcept         { heap::deallocate(block); }
 GLEANER_EXPORT void* calloc(size_t count, size_t size) noexcept    { return heap::allocate_zeroed(saturating_product(count, size)); }
 GLEANER_EXPORT void* realloc(void* block, size_t size) noexcept    { return resize(block, size); }
 GLEANER_EXPORT void* reallocarray(void* block, size_t count, size_t size) noexcept { return realloc(block, saturating_product(count, size)); }

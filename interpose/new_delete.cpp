@@ -17,10 +17,15 @@ extern "C" [[gnu::visibility("hidden")]] void* gleaner_own_malloc(size_t) noexce
 
 namespace {
 
-bool malloc_is_ours() {
-  auto* bound = malloc;
+// Whether the exported names lead here, so that a form may do the work of a more basic one. Until
+// the library has been initialised, each takes the long way.
+constinit bool malloc_is_ours = false;
+constinit bool delete_is_ours = false;
+
+template <typename Function>
+bool are_one(Function* bound, Function* own) {
   asm("" : "+r"(bound));  // The compiler takes two names for two functions.
-  return bound == gleaner_own_malloc;
+  return bound == own;
 }
 
 // Only the C++ runtime can run the new-handler, throw and catch, and we are not linked with it. Its
@@ -73,14 +78,14 @@ template <Form kForm, typename... More>
 
 #pragma GCC visibility push(default)
 
-void* operator new(size_t size) {
-  if (!malloc_is_ours()) [[unlikely]]
+GLEANER_HOT void* operator new(size_t size) {
+  if (!malloc_is_ours) [[unlikely]]
     return new_from_other_malloc(size);
   return heap::allocate<new_slowly>(size);
 }
 
-void operator delete(void* block) noexcept {
-  if (!malloc_is_ours()) [[unlikely]]
+GLEANER_HOT void operator delete(void* block) noexcept {
+  if (!malloc_is_ours) [[unlikely]]
     return free(block);
   heap::deallocate(block);
 }
@@ -88,12 +93,16 @@ void operator delete(void* block) noexcept {
 extern "C" [[gnu::visibility("hidden"), gnu::alias("_ZdlPv")]] void gleaner_own_delete(
     void*) noexcept;
 
+[[gnu::constructor]] static void look_at_bindings() {
+  malloc_is_ours = are_one<void*(size_t) noexcept>(malloc, gleaner_own_malloc);
+  delete_is_ours =
+      malloc_is_ours && are_one<void(void*) noexcept>(operator delete, gleaner_own_delete);
+}
+
 // The form that compilers call, so it is spared the jump.
-void operator delete(void* block, size_t) noexcept {
-  void (*bound)(void*) noexcept = operator delete;
-  asm("" : "+r"(bound));
-  if (bound != gleaner_own_delete || !malloc_is_ours()) [[unlikely]]
-    return bound(block);
+GLEANER_HOT void operator delete(void* block, size_t) noexcept {
+  if (!delete_is_ours) [[unlikely]]
+    return operator delete(block);
   heap::deallocate(block);
 }
 

@@ -145,10 +145,10 @@ void configure(const Config& config) {
   mark_must_be_exact = config.mode == Mode::kReclaim || config.mode == Mode::kReport;
   missed_pointer_does_harm = config.mode == Mode::kReclaim || config.quarantine;
   if (mark_must_be_exact) {
-    heap::policy.pad_from = 0;
+    heap::policy.padding = heap::kPaddingFrom<0>;
   }
   if (mark_must_be_exact || config.quarantine) always_scrub_up_to(kKiB);
-  if (config.mode == Mode::kPark) heap::policy.pad_from = kPaddedWhenParking;
+  if (config.mode == Mode::kPark) heap::policy.padding = heap::kPaddingFrom<kPaddedWhenParking>;
   heap::policy.quarantines = config.quarantine;
   await_growth();
 }

@@ -78,7 +78,6 @@ void* allocate_aligned_slowly(std::size_t bytes, std::size_t alignment, Address 
 
 void free_slowly(void* pointer) {
   const Address block = address_of(pointer);
-  if (block == 0) return;
   if (!heap_range().contains(block)) return report(BadFree::kForeign, block, 0);
   State found = State::kAbsent;
   std::size_t size = 0;

@@ -18,13 +18,13 @@ namespace gleaner::heap {
 
 void* allocate_slowly(std::size_t bytes, Address site);
 void* allocate_aligned_slowly(std::size_t bytes, std::size_t alignment, Address site);
-void free_slowly(void* pointer);
+void free_slowly(void* pointer);  // Not of null.
 
 template <void* (*kSlowly)(std::size_t, Address) = allocate_slowly>
 [[gnu::always_inline]] inline void* allocate(std::size_t bytes) {
   if (bytes > kMaxTinySize) [[unlikely]]
     return kSlowly(bytes, call_site());
-  Bin& bin = (*this_thread)[BinId(tiny_class_of(policy.padded(bytes)))];
+  Bin& bin = (*this_thread)[BinId(policy.padding.tiny_classes[bytes])];
   if (bin.has_recent()) [[likely]]
     return bin.take_recent(bytes);
   if (bin.has_window()) [[likely]]
@@ -42,8 +42,7 @@ struct LiveBlock {
   if (place == nullptr) [[unlikely]]
     return {};
   const MapEntry entry = place->load(std::memory_order_acquire);
-  const auto [slot, exact] =
-      kDividers[entry.bin().size_class()].divide(entry.offset_in_span(block));
+  const auto [slot, exact] = entry.slot_at(block);
   if (!exact) [[unlikely]]
     return {};
   SlotState& state = entry.span().states()[slot];
@@ -67,7 +66,7 @@ struct LiveBlock {
 [[gnu::always_inline]] inline void deallocate(void* pointer) {
   const LiveBlock live = find_live_block(address_of(pointer));
   if (live.state == nullptr) [[unlikely]]
-    return free_slowly(pointer);
+    return pointer != nullptr ? free_slowly(pointer) : void();
   release(address_of(pointer), live);
 }
 
@@ -79,7 +78,7 @@ void* allocate_pointer_free(std::size_t bytes);
 // `alignment` is a power of two.
 [[gnu::always_inline]] inline void* allocate_aligned(std::size_t bytes, std::size_t alignment) {
   if ((bytes | alignment) < kMaxTinySize) [[likely]] {
-    Bin& bin = (*this_thread)[BinId(aligned_class_of(policy.padded(bytes), alignment))];
+    Bin& bin = (*this_thread)[BinId(tiny_class_of(aligned_size(policy.padded(bytes), alignment)))];
     if (bin.has_recent()) [[likely]]
       return bin.take_recent(bytes);
     if (bin.has_window()) return bin.take_from_window();

@@ -61,11 +61,19 @@ struct ClassPolicy {
   Relaxed<std::uint8_t> lane_salt;
 };
 
+// A request of `from` bytes or more gets one byte extra. A pointer just past such a block still
+// lies in its slot, and is told from a pointer to the next block.
+struct Padding {
+  std::size_t from;
+  const std::uint8_t* tiny_classes;  // By the bytes requested.
+};
+template <std::size_t kFrom>
+inline constexpr Padding kPaddingFrom{kFrom, kClassByRequest<kFrom>.data()};
+inline constexpr Padding kNoPadding = kPaddingFrom<SIZE_MAX>;
+
 struct Policy {
-  // A request of this size or more gets one byte extra. A pointer just past such a block still lies
-  // in its slot, and is told from a pointer to the next block. Set before the first allocation.
-  std::size_t pad_from = SIZE_MAX;
-  bool quarantines = false;  // Set before the first allocation too.
+  Padding padding = kNoPadding;  // Set before the first allocation.
+  bool quarantines = false;      // Set before the first allocation too.
   Relaxed<std::size_t> attention{SIZE_MAX};
   Relaxed<std::size_t> quarantine_budget{SIZE_MAX};
   Relaxed<bool> keeps_bins_together;  // Once something has been parked.
@@ -74,14 +82,14 @@ struct Policy {
   std::array<ClassPolicy, kClassCount> classes{};
 
   [[nodiscard]] std::size_t padded(std::size_t bytes) const {
-    return bytes + (bytes >= pad_from ? 1 : 0);
+    return bytes + (bytes >= padding.from ? 1 : 0);
   }
   // For a size that nobody has checked.
   [[nodiscard]] std::size_t padded_safely(std::size_t bytes) const {
     return padded(std::min(bytes, os::kMaxHeapBytes + 1));
   }
   [[nodiscard]] std::size_t usable(std::size_t slot_size) const {
-    return slot_size - (slot_size >= pad_from ? 1 : 0);
+    return slot_size - (slot_size >= padding.from ? 1 : 0);
   }
   [[nodiscard]] Chance chance_of_sample(std::size_t slot_size) const {
     return std::min(kCertain, std::min<std::size_t>(slot_size, kGiB) * chance_per_byte.get());

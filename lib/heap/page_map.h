@@ -11,7 +11,7 @@ namespace gleaner::heap {
 
 // Everything that `free` needs, in one load.
 //
-//   a span:     | Span's address / 64 : 41 | .. | unit in span : 3 | .. | BinId : 11 |
+//   a span:     | Span's address / 64 : 42 | .. | unit in span : 3 | BinId : 16 |
 //   dormant:    | units in span : 24 | unit in span : 24 | class : 8 | kDormant : 8 |
 //
 // A dormant span is wholly parked and has given up its Span, so that a leak costs no memory.
@@ -27,12 +27,17 @@ class MapEntry {
     return MapEntry(std::uint64_t{span.units} << 40 | unit << 16 | span.size_class << 8 | kDormant);
   }
 
-  [[nodiscard]] BinId bin() const { return BinId(word_ % BinId::kCount); }
+  [[nodiscard]] BinId bin() const { return BinId(static_cast<std::uint16_t>(word_)); }
   [[nodiscard]] bool has_span() const { return bin().size_class() - 1 < kLargeClass; }
   [[nodiscard]] Span& span() const { return *pointer_to<Span>(word_ >> kSpanShift & ~Address{63}); }
   // For small classes only.
   [[nodiscard]] std::size_t offset_in_span(Address address) const {
     return (word_ & kUnitMask) | address % kUnitSize;
+  }
+
+  // Exact only where a slot of a small class starts.
+  [[nodiscard]] SlotDivider::Result slot_at(Address address) const {
+    return kDividers[static_cast<std::uint8_t>(word_)].divide(offset_in_span(address));
   }
 
   [[nodiscard]] bool is_dormant() const { return bin().size_class() == kDormant; }
@@ -46,7 +51,7 @@ class MapEntry {
 
  private:
   static constexpr SizeClass kDormant = BinId::kClassMask;
-  static constexpr unsigned kSpanShift = 17;
+  static constexpr unsigned kSpanShift = 16;
   static constexpr std::uint64_t kUnitMask = 7 * kUnitSize;
   static_assert(std::ranges::max(kShapes, {}, &ClassShape::units).units <= 8);
 

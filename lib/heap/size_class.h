@@ -68,11 +68,11 @@ class SlotDivider {
   std::uint64_t reciprocal_ = 0;
 };
 
-// Indexed by any seven bits, so that `free` need not check the class first.
+// Indexed by any byte whose low seven bits are the class, so that `free` need not check it first.
 inline constexpr auto kDividers = [] {
-  std::array<SlotDivider, 128> dividers{};
+  std::array<SlotDivider, 256> dividers{};
   for (SizeClass size_class = 1; size_class <= kLastSmallClass; ++size_class) {
-    dividers[size_class] = SlotDivider(kShapes[size_class].size);
+    dividers[size_class] = dividers[size_class + 128] = SlotDivider(kShapes[size_class].size);
   }
   return dividers;
 }();
@@ -95,6 +95,16 @@ constexpr SizeClass tiny_class_of(std::size_t bytes) {
   return kClassBySteps<kMinAlignment, kMaxTinySize>[divide_up(bytes, kMinAlignment)];
 }
 
+// A request of `kPadFrom` bytes or more is looked up as if it were a byte larger.
+template <std::size_t kPadFrom>
+inline constexpr auto kClassByRequest = [] {
+  std::array<std::uint8_t, kMaxTinySize + 1> classes{};
+  for (std::size_t bytes = 0; bytes < classes.size(); ++bytes) {
+    classes[bytes] = static_cast<std::uint8_t>(tiny_class_of(bytes + (bytes >= kPadFrom ? 1 : 0)));
+  }
+  return classes;
+}();
+
 constexpr SizeClass size_class_of(std::size_t bytes) {
   if (bytes <= kMaxTinySize) return tiny_class_of(bytes);
   if (bytes > kMaxSmallSize) return kLargeClass;
@@ -103,9 +113,12 @@ constexpr SizeClass size_class_of(std::size_t bytes) {
 
 // Spans are aligned to a unit, so a slot is aligned to any power of two that divides its size. The
 // steps between classes are powers of two as well, so rounding up to a class keeps the alignment.
+constexpr std::size_t aligned_size(std::size_t bytes, std::size_t alignment) {
+  return align_up(std::max<std::size_t>(bytes, 1), alignment);
+}
 constexpr SizeClass aligned_class_of(std::size_t bytes, std::size_t alignment) {
   if (alignment > kUnitSize) return kLargeClass;
-  return size_class_of(align_up(std::max<std::size_t>(bytes, 1), alignment));
+  return size_class_of(aligned_size(bytes, alignment));
 }
 
 }  // namespace gleaner::heap

@@ -22,6 +22,11 @@ constexpr std::size_t kLeastUsageForHugePages = 4 * kMiB;
 // whose classes drift: see the benchmark replace-1m.
 constexpr std::uint16_t kScrubCredit = 8192;
 
+// The takes from a stack between two looks at the policy, in a bin that has no chores.
+constexpr std::uint32_t kTakesWithoutChores = 4096;
+// In one that has, they are this many or up to twice as many.
+constexpr std::uint32_t kLeastGap = 128;
+
 constinit os::Mutex idle_mutex;
 constinit ThreadHeap* idle_heaps = nullptr;
 constinit std::uint64_t heaps_attached = 0;
@@ -75,6 +80,12 @@ std::uint32_t lane_for(Address site, std::uint8_t salt) {
   return 1 + ((hash >> 32) * (kDrainingLane - 1) >> 32);
 }
 
+// Keeping a span that has room again spares the lock.
+bool is_worth_another_pass(const Span& span) {
+  const Census census = span.census();
+  return census.free * 4 >= span.slots && !is_draining(span, census);
+}
+
 void* allocate_from(ThreadHeap& heap, SizeClass size_class, std::size_t bytes, Address site) {
   BinId id(size_class);
   if (site == kPointerFreeSite) {
@@ -106,7 +117,12 @@ inline bool Bin::spend_on_scrubbing(std::size_t bytes) {
 // Without credit a block is still scrubbed now and then, for a leak so slow that the credit is
 // spent between two of its blocks. The gaps are random, or they might keep step with the program.
 inline void Bin::plan_chores(bool scrub_next) {
-  const std::uint32_t most = scrub_next ? 1 : 128 + roll() % 128;
+  if (!scrubs_ && !scrub_next && policy.chance_per_byte.get() == 0) {
+    takes_until_chore_ = kTakesWithoutChores;
+    scrub_is_due_ = sample_is_due_ = false;
+    return;
+  }
+  const std::uint32_t most = scrub_next ? 1 : kLeastGap + roll() % kLeastGap;
   const std::uint32_t passed = failures_before_success(policy.chance_of_sample(size_), most);
   sample_is_due_ = passed < most;
   takes_until_chore_ = std::min(passed + 1, most);
@@ -114,24 +130,32 @@ inline void Bin::plan_chores(bool scrub_next) {
   scrub_is_due_ = scrubs_ && (passed + 1 >= most || roll() % 256 <= passed);
 }
 
-void* Bin::after_chores(std::size_t bytes, Address block) {
-  const bool scrub = scrub_is_due_;
-  const bool sample = sample_is_due_;
-  plan_chores(scrub && spend_on_scrubbing(size_));
+void* Bin::after_chores(std::size_t bytes, Bin& bin, Address block) {
+  const bool scrub = bin.scrub_is_due_;
+  const bool sample = bin.sample_is_due_;
+  bin.plan_chores(scrub && bin.spend_on_scrubbing(bin.size_));
   if (sample) hooks.sampled(block, bytes);
-  return scrub ? std::memset(pointer_to(block), 0, size_) : pointer_to(block);
+  return scrub ? std::memset(pointer_to(block), 0, bin.size_) : pointer_to(block);
 }
 
-bool Bin::open_window(std::size_t first_group) {
-  for (std::size_t group = first_group; group < span_->groups(); ++group) {
-    const std::uint64_t free = span_->free_slots(group);
+inline Span& Bin::span() const { return page_map.at(window_start_).span(); }
+
+void Bin::let_go_of_span() {
+  Span& owned = span();
+  window_start_ = 0;
+  LockedSpan(owned).let_go();
+}
+
+bool Bin::open_window(const Span& span, std::size_t first_group) {
+  for (std::size_t group = first_group; group < span.groups(); ++group) {
+    const std::uint64_t free = span.free_slots(group);
     if (free == 0) continue;
     // The freeing thread's last use of each block comes before ours.
     std::atomic_thread_fence(std::memory_order_acquire);
-    sanitizer::acquire(span_);
+    sanitizer::acquire(&span);
     window_ = free;
-    window_start_ = span_->start + group * kWordBits * size_;
-    window_states_ = span_->states() + group * kWordBits;
+    window_start_ = span.start + group * kWordBits * size_;
+    window_states_ = span.states() + group * kWordBits;
     if (!span_is_zeros_ && spend_on_scrubbing(std::popcount(free) * size_)) {
       for_each_run(free, 0, [&](Range run) {
         std::memset(pointer_to(window_start_ + run.start * size_), 0, run.size() * size_);
@@ -140,12 +164,6 @@ bool Bin::open_window(std::size_t first_group) {
     return true;
   }
   return false;
-}
-
-// Keeping a span that has room again spares the lock.
-bool Bin::worth_another_pass() const {
-  const Census census = span_->census();
-  return census.free * 4 >= span_->slots && !is_draining(*span_, census);
 }
 
 void Bin::make_stack(SizeClass size_class) {
@@ -164,30 +182,32 @@ bool Bin::refill(BinId id) {
   always_scrubs_ = scrub == Scrub::kAlways;
   const bool starts_scrubbing = !scrubs_ && scrub != Scrub::kNever;
   scrubs_ |= starts_scrubbing;
-  if (takes_until_chore_ == 0 || starts_scrubbing || always_scrubs_) plan_chores(scrubs_);
+  const bool has_plan = takes_until_chore_ != 0 && takes_until_chore_ <= 2 * kLeastGap;
+  if (!has_plan || starts_scrubbing || always_scrubs_) plan_chores(scrubs_);
   Density density = Density::kSparse;
-  if (span_ == nullptr) {
+  if (window_start_ == 0) {
     if (!policy.quarantines) make_stack(size_class);
   } else {
-    if (open_window((window_states_ - span_->states()) / kWordBits + 1)) return true;
+    const Span& used = span();
+    if (open_window(used, (window_states_ - used.states()) / kWordBits + 1)) return true;
     span_is_zeros_ = false;
-    if (worth_another_pass() && open_window(0)) return true;
-    const std::size_t bytes = span_->memory().size();
-    LockedSpan(*std::exchange(span_, nullptr)).let_go();
+    if (is_worth_another_pass(used) && open_window(used, 0)) return true;
+    const std::size_t bytes = used.memory().size();
+    let_go_of_span();
     report_growth(bytes);
     // This thread has filled one span of the class, so it will likely fill the next.
     if (size_ <= kMaxTinySize && usage() >= kLeastUsageForHugePages) density = Density::kDense;
   }
   const OwnedSpan owned = own_span(id, density, scrub);
   if (owned.span == nullptr) return false;
-  span_ = owned.span;
+  window_start_ = owned.span->start;
   span_is_zeros_ = owned.is_zeros;
   if (owned.is_zeros) {
     scrub_credit_ = kScrubCredit;
     plan_chores(true);
   }
-  hooks.before_writing(span_->memory());
-  return open_window(0);
+  hooks.before_writing(owned.span->memory());
+  return open_window(*owned.span, 0);
 }
 
 void* Bin::take_from_next_window(BinId id, std::size_t bytes, std::uint64_t& withheld) {
@@ -217,14 +237,14 @@ void Bin::flush() {
     const Recent recent = *--top_;
     free_to_span(recent.block, page_map.at(recent.block).span(), *recent.state);
   }
-  if (span_ == nullptr) return;
+  if (window_start_ == 0) return;
   window_ = 0;
   withholds_ = false;
-  LockedSpan(*std::exchange(span_, nullptr)).let_go();
+  let_go_of_span();
 }
 
 void Bin::close() {
-  if (limit_ == bottom_ && span_ == nullptr) return;
+  if (limit_ == bottom_ && window_start_ == 0) return;
   flush();
   limit_ = bottom_;
 }

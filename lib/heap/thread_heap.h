@@ -24,13 +24,13 @@ class alignas(64) Bin {
     const Address block = pinned(recent.block);
     recent.state->set(State::kNew);
     if (--takes_until_chore_ == 0) [[unlikely]]
-      return after_chores(bytes, block);
+      return after_chores(bytes, *this, block);
     return pointer_to(block);
   }
   [[gnu::always_inline]] void* take_from_window() {
-    const std::size_t slot = std::countr_zero(window_);
+    const auto slot = static_cast<std::uint32_t>(std::countr_zero(window_));
     window_ &= window_ - 1;
-    const Address block = pinned(window_start_ + slot * size_);
+    const Address block = pinned(window_start_ + std::uint32_t{slot * size_});
     window_states_[slot].set(State::kNew);
     return pointer_to(block);
   }
@@ -59,39 +59,41 @@ class alignas(64) Bin {
 
   // Opens the next window that has a free slot. False if memory is exhausted.
   bool refill(BinId id);
-  void* after_chores(std::size_t bytes, Address block);
+  // In this order, malloc need not move its argument to another register.
+  static void* after_chores(std::size_t bytes, Bin& bin, Address block);
   void plan_chores(bool scrub_next);
   bool spend_on_scrubbing(std::size_t bytes);
-  bool open_window(std::size_t first_group);
-  bool worth_another_pass() const;
+  bool open_window(const Span& span, std::size_t first_group);
+  [[nodiscard]] Span& span() const;
+  void let_go_of_span();
   void make_stack(SizeClass size_class);
 
   Recent* top_;
   Recent* bottom_;
   Recent* limit_;
   std::uint64_t window_;
-  Address window_start_;
+  Address window_start_;  // Zero unless the bin owns a span.
   SlotState* window_states_;
   std::uint32_t size_;
+  std::uint32_t takes_until_chore_;  // Of recent frees, until one may be scrubbed or sampled.
   std::uint16_t scrub_credit_;
-  std::uint8_t takes_until_chore_;  // Of recent frees, until one may be scrubbed or sampled.
-  bool scrub_is_due_ : 1;
-  bool sample_is_due_ : 1;
-  bool withholds_ : 1;
-  bool scrubs_ : 1;
-  bool always_scrubs_ : 1;
-  bool span_is_zeros_ : 1;
-  Span* span_;
+  bool scrub_is_due_;
+  bool sample_is_due_;
+  bool withholds_;
+  bool scrubs_;
+  bool always_scrubs_;
+  bool span_is_zeros_;
 };
 static_assert(sizeof(Bin) == 64);
 
 struct ThreadHeap {
-  std::array<Bin, BinId::kCount> bins;
   ThreadHeap* next_idle;
   ThreadHeap* next_of_all;
   // Where the thread's stack last was. Below it lie dead frames, most likely.
   Relaxed<Address> stack_hint;
   bool uses_lanes;
+  // After the fields above, so that most threads touch one page of all this.
+  std::array<Bin, BinId::kCount> bins;
   std::array<std::uint64_t, BinId::kCount> withheld;  // Untouched until sampling starts.
 
   Bin& operator[](BinId id) { return bins[id.index()]; }

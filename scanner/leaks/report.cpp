@@ -187,7 +187,7 @@ void configure(const Config& config) {
   file.choose(config.report.view());
   if (config.mode == Mode::kOff) return;
   // A report is only as true as the mark is exact.
-  heap::policy.pad_from = 0;
+  heap::policy.padding = heap::kPaddingFrom<0>;
   scanner::scrub_growing_classes();
   start_sampling();
 }

@@ -144,23 +144,23 @@ class Model {
 };
 
 TEST_CASE_FIXTURE(EmptyHeap, "random calls of all sizes agree with a map of the blocks") {
-  for (const std::size_t pad_from : {SIZE_MAX, std::size_t{256}, std::size_t{0}}) {
-    CAPTURE(pad_from);
-    policy.pad_from = pad_from;
+  for (const Padding padding : {kNoPadding, kPaddingFrom<256>, kPaddingFrom<0>}) {
+    CAPTURE(padding.from);
+    policy.padding = padding;
     Model model;
-    model.run(pad_from, 40'000);
+    model.run(padding.from, 40'000);
     CHECK(model.finish() == "none");
   }
 }
 
 TEST_CASE_FIXTURE(EmptyHeap, "a pointer just past a padded block lies in that block's slot") {
-  for (const std::size_t pad_from : {0, 256}) {
-    policy.pad_from = pad_from;
+  for (const Padding padding : {kPaddingFrom<0>, kPaddingFrom<256>}) {
+    policy.padding = padding;
     std::vector<std::size_t> sizes{kMiB};
     for (const ClassShape shape : kShapes) sizes.push_back(shape.size);
     for (const std::size_t bytes : sizes) {
-      if (bytes == 0 || bytes < pad_from) continue;
-      INFO(bytes, " bytes, padding from ", pad_from);
+      if (bytes == 0 || bytes < padding.from) continue;
+      INFO(bytes, " bytes, padding from ", padding.from);
       for (void* block : {allocate(bytes), allocate_zeroed(bytes), allocate_aligned(bytes, 64),
                           reallocate(allocate(bytes - 1), bytes)}) {
         CHECK(block_around(address_of(block) + bytes).start == address_of(block));

@@ -34,15 +34,16 @@ TEST_CASE("every class is aligned, wastes little, and has a state for each byte 
 }
 
 TEST_CASE("every divider is right at every offset of its span") {
-  for (SizeClass size_class = 0; size_class < kDividers.size(); ++size_class) {
-    CAPTURE(size_class);
+  for (std::uint32_t index = 0; index < kDividers.size(); ++index) {
+    CAPTURE(index);
+    const SizeClass size_class = BinId(index).size_class();
     // What is no small class has one slot and no exact offset, which sends `free` the slow way.
     const bool small = size_class >= 1 && size_class <= kLastSmallClass;
     const std::uint32_t size = small ? kShapes[size_class].size : UINT32_MAX;
     const std::uint32_t bytes = (small ? kShapes[size_class].units : 1) * kUnitSize;
     std::size_t wrong = 0;
     for (std::uint32_t offset = 0; offset < bytes; ++offset) {
-      const auto [slot, exact] = kDividers[size_class].divide(offset);
+      const auto [slot, exact] = kDividers[index].divide(offset);
       wrong += slot != offset / size || exact != (small && offset % size == 0);
     }
     CHECK(wrong == 0);

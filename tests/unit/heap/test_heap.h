@@ -23,7 +23,7 @@ class EmptyHeap {
     CHECK(exact_usage() == 0);
     CHECK(usage() == 0);
     CHECK(page_heap.active_bytes() == 0);
-    policy.pad_from = SIZE_MAX;
+    policy.padding = kNoPadding;
     policy.attention.set(SIZE_MAX);
     for (ClassPolicy& of_class : policy.classes) {
       of_class.scrub.set(heap::Scrub::kNever);

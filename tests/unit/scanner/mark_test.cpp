@@ -53,7 +53,7 @@ TEST_CASE_FIXTURE(TestHeap,
 }
 
 TEST_CASE_FIXTURE(TestHeap, "an address minus its size keeps a segment, whatever lies before it") {
-  heap::policy.pad_from = 0;
+  heap::policy.padding = heap::kPaddingFrom<0>;
   for (std::size_t size = 16; size <= 2 * kMiB; size *= 2) {
     for (const std::size_t neighbour : {std::size_t{8}, 3 * kKiB, 300 * kKiB}) {
       INFO(size, " bytes after blocks of ", neighbour);
