@@ -4,6 +4,7 @@ project('gleaner', 'c', 'cpp',
   default_options: ['cpp_std=c++20', 'c_std=gnu17', 'optimization=2', 'debug=true', 'warning_level=2'])
 
 cpp = meson.get_compiler('cpp')
+cpu = host_machine.cpu_family()
 root_include = include_directories('.', 'include')
 
 # The library runs before main and inside other people's locks, with nothing but glibc beside it.

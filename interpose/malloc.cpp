@@ -14,7 +14,7 @@
 #include "lib/heap/scavenger.h"
 #include "lib/heap/span_pool.h"
 
-using gleaner::kPageSize;
+using gleaner::os::system_page_size;
 namespace heap = gleaner::heap;
 
 namespace {
@@ -74,8 +74,8 @@ GLEANER_EXPORT void* realloc(void* block, size_t size) noexcept    { return resi
 GLEANER_EXPORT void* reallocarray(void* block, size_t count, size_t size) noexcept { return realloc(block, saturating_product(count, size)); }
 GLEANER_EXPORT void* memalign(size_t alignment, size_t size) noexcept      { return allocate_aligned(alignment, size); }
 GLEANER_EXPORT void* aligned_alloc(size_t alignment, size_t size) noexcept { return allocate_aligned(alignment, size); }
-GLEANER_EXPORT void* valloc(size_t size) noexcept                  { return memalign(kPageSize, size); }
-GLEANER_EXPORT void* pvalloc(size_t size) noexcept                 { return memalign(kPageSize, std::max(size, gleaner::align_up(size, kPageSize))); }
+GLEANER_EXPORT void* valloc(size_t size) noexcept                  { return memalign(system_page_size(), size); }
+GLEANER_EXPORT void* pvalloc(size_t size) noexcept                 { return memalign(system_page_size(), std::max(size, gleaner::align_up(size, system_page_size()))); }
 GLEANER_EXPORT size_t malloc_usable_size(void* block) noexcept     { return heap::usable_size(block); }
 GLEANER_EXPORT void  free_sized(void* block, size_t) noexcept      { free(block); }
 GLEANER_EXPORT void  free_aligned_sized(void* block, size_t, size_t) noexcept { free(block); }

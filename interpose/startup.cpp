@@ -82,6 +82,13 @@ void read_options() {
   load_config(config, environment(), [](const Text&) { has_complaints = true; });
   scanner::open_log(config);
   if (has_complaints) load_config(config, environment(), os::warn);
+  if (const std::string_view obstacle = os::obstacle_to_collecting(); !obstacle.empty()) {
+    if (config.mode != Mode::kOff || config.quarantine) {
+      os::warn(Text() << "only allocating, as with GLEANER_MODE=off: " << obstacle);
+    }
+    config.mode = Mode::kOff;
+    config.quarantine = false;
+  }
   config.spill_dir = os::absolute_path(config.spill_dir.view());
 }
 

@@ -24,8 +24,9 @@ core_sources += files(
   'os/page_scan.cpp',
   'os/seccomp.cpp',
   'os/thread.cpp',
-  'os/x86_64/context.cpp',
-  'os/x86_64/pointer_filter.cpp',
+  'os' / cpu / 'context.cpp',
+  'os' / cpu / 'pointer_filter.cpp',
+  'os' / cpu / 'unwinding.cpp',
 )
 subdir('report')
 subdir('sampling')

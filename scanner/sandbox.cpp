@@ -83,8 +83,8 @@ constexpr auto kUntriedCalls = std::to_array<Call>({
     {kEssential, SYS_clone, {CLONE_VFORK}}, {kEssential, SYS_wait4, {1, 0, __WALL}}});
 // clang-format on
 
-// In a set of calls, this one stands for all of kUntriedCalls.
-constexpr long kTrial = SYS_fork;
+// In a set of calls, this one stands for all of kUntriedCalls. No kernel has it.
+constexpr long kTrial = 400;
 
 // The kernel has ignored RLIMIT_LOCKS since 2.4, and exec keeps it.
 constexpr rlim_t kHostileFilterMark = 0x676c6e72;

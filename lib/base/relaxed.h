@@ -13,6 +13,8 @@ class Relaxed {
   constexpr explicit Relaxed(T value) : value_(value) {}
 
   [[nodiscard]] T get() const { return value_.load(std::memory_order_relaxed); }
+  // Loads that follow are not made ahead of this one.
+  [[nodiscard]] T get_first() const { return value_.load(std::memory_order_acquire); }
   void set(T value) { value_.store(value, std::memory_order_relaxed); }
   T exchange(T value) { return value_.exchange(value, std::memory_order_relaxed); }
   void add(T amount) { fetch_add(amount); }

@@ -46,10 +46,10 @@ struct LiveBlock {
   if (!exact) [[unlikely]]
     return {};
   SlotState& state = entry.span().states()[slot];
-  if (!is_live(state.get())) [[unlikely]]
+  if (!is_live(state.get_first())) [[unlikely]]
     return {};
   // A leaked block does not keep its span from being parked and recycled, after which that state
-  // would be another block's. A live one does.
+  // would be another block's. A live one does. So the entry is read again, after the state.
   if (place->load(std::memory_order_acquire) != entry) [[unlikely]]
     return {};
   return {entry, &state};

@@ -125,7 +125,7 @@ void* relocate(Range usable, std::size_t bytes) {
 bool is_live_large_block(Address block) {
   const MapEntry entry = page_map.at(block);
   return entry.bin().size_class() == kLargeClass && entry.span().start == block &&
-         is_live(entry.span().states()[0].get()) && page_map.at(block) == entry;
+         is_live(entry.span().states()[0].get_first()) && page_map.at(block) == entry;
 }
 
 void* allocate_large(const LargeRequest& request) {

@@ -46,6 +46,8 @@ void Span::change(Range slot_run, State from, State to) const {
 Census Span::census() const {
   Census census;
   census.free = count(State::kFree, State::kReclaimed);
+  // Pairs with the fence in free_to_span(): an empty span's memory goes to another owner.
+  std::atomic_thread_fence(std::memory_order_acquire);
   sanitizer::acquire(this);
   if (census.free == slots) return census;
   if (const std::uint32_t dead = count(State::kLeaked, State::kParked); dead > 0) {

@@ -99,6 +99,7 @@ Address create(BinId bin, Range memory, State state, Phase phase) {
       used_bytes.add(memory.size());
     }
   }
+  cpu::order_stores();  // For [state-before-use].
   if (start == 0) page_heap.give(memory);
   return start;
 }
@@ -193,6 +194,7 @@ void LockedSpan::refile() {
   }
   // A free that the census misses finds zero here, and waits for the lock to ask for another.
   span.countdown.exchange(0);
+  cpu::order_after_exchange();
   const Census census = span.census();
   if (census.free == span.slots) {
     emptied_ = span.memory();

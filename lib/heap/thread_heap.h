@@ -11,6 +11,13 @@
 
 namespace gleaner::heap {
 
+// Invariant [state-before-use]: whoever can see a pointer to a block can see that it is allocated.
+// A whitening that missed the block would leave it to the next, when that pointer has been scanned.
+[[gnu::always_inline]] inline void set_new(SlotState& state) {
+  state.set(State::kNew);
+  cpu::order_stores();
+}
+
 // All zeros is a bin with nothing to give and no room to take.
 class alignas(64) Bin {
  public:
@@ -22,7 +29,7 @@ class alignas(64) Bin {
   [[gnu::always_inline]] void* take_recent(std::size_t bytes) {
     const Recent recent = *--top_;
     const Address block = pinned(recent.block);
-    recent.state->set(State::kNew);
+    set_new(*recent.state);
     if (--takes_until_chore_ == 0) [[unlikely]]
       return after_chores(bytes, *this, block);
     return pointer_to(block);
@@ -31,7 +38,7 @@ class alignas(64) Bin {
     const auto slot = static_cast<std::uint32_t>(std::countr_zero(window_));
     window_ &= window_ - 1;
     const Address block = pinned(window_start_ + std::uint32_t{slot * size_});
-    window_states_[slot].set(State::kNew);
+    set_new(window_states_[slot]);
     return pointer_to(block);
   }
 

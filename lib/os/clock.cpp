@@ -31,7 +31,7 @@ void find_fast_clock() {
   const Address header = getauxval(AT_SYSINFO_EHDR);
   if (header == 0) return;
   const ElfImage vdso(header);
-  if (const Elf64_Sym* symbol = vdso.default_definition("__vdso_clock_gettime")) {
+  if (const Elf64_Sym* symbol = vdso.default_definition(cpu::kFastClock)) {
     read_clock = reinterpret_cast<ReadClock>(vdso.bias() + symbol->st_value);
   }
 }

@@ -46,12 +46,12 @@ Range ElfImage::symbol_table() const {
 void ElfImage::write_to(Range memory, FunctionRef<void()> write) const {
   const Elf64_Phdr* home = segment_at(memory.start);
   if (home == nullptr) return;
-  Range read_only = memory.widened_to(kPageSize);
+  Range read_only = memory.widened_to(system_page_size());
   if ((home->p_flags & PF_W) != 0) {
     // The loader protects the whole pages of the part that it has finished with.
     const auto sealed = std::ranges::find(segments_, PT_GNU_RELRO, &Elf64_Phdr::p_type);
     const Address end = sealed != segments_.end() ? bias_ + sealed->p_vaddr + sealed->p_memsz : 0;
-    read_only = read_only.within({0, align_down(end, kPageSize)});
+    read_only = read_only.within({0, align_down(end, system_page_size())});
   }
   const int access = PROT_READ | ((home->p_flags & PF_X) != 0 ? PROT_EXEC : 0);
   if (!protect(read_only, access | PROT_WRITE)) return;
@@ -87,15 +87,26 @@ void ElfImage::for_each_in_bucket(std::uint32_t bucket,
   }
 }
 
+// The vDSO of aarch64 has only the older table, whose second word counts the symbols.
+void ElfImage::for_each_without_gnu_hash(FunctionRef<void(const char*, Elf64_Sym&)> visit) const {
+  const auto* table = pointer_to<const std::uint32_t>(dynamic_address(DT_HASH));
+  if (table == nullptr) return;
+  const auto* names = pointer_to<const char>(dynamic_address(DT_STRTAB));
+  for (Elf64_Sym& symbol : std::span(pointer_to<Elf64_Sym>(dynamic_address(DT_SYMTAB)), table[1])) {
+    if (symbol.st_shndx != SHN_UNDEF) visit(names + symbol.st_name, symbol);
+  }
+}
+
 void ElfImage::for_each_definition(const char* name, FunctionRef<void(Elf64_Sym&)> visit) const {
-  if (hash_table_ == nullptr) return;
+  const auto visit_if_named = [&](const char* other, Elf64_Sym& symbol) {
+    if (std::string_view(name) == other) visit(symbol);
+  };
+  if (hash_table_ == nullptr) return for_each_without_gnu_hash(visit_if_named);
   std::uint32_t hash = 5381;
   for (const char letter : std::string_view(name)) {
     hash = hash * 33 + static_cast<unsigned char>(letter);
   }
-  for_each_in_bucket(hash % hash_table_[0], [&](const char* other, Elf64_Sym& symbol) {
-    if (std::string_view(name) == other) visit(symbol);
-  });
+  for_each_in_bucket(hash % hash_table_[0], visit_if_named);
 }
 
 const Elf64_Sym* ElfImage::default_definition(const char* name) const {

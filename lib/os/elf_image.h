@@ -39,6 +39,7 @@ class ElfImage {
   [[nodiscard]] Address dynamic_address(Elf64_Sxword tag) const;
   void for_each_in_bucket(std::uint32_t bucket,
                           FunctionRef<void(const char*, Elf64_Sym&)> visit) const;
+  void for_each_without_gnu_hash(FunctionRef<void(const char*, Elf64_Sym&)> visit) const;
 
   std::span<const Elf64_Phdr> segments_;
   Address bias_ = 0;

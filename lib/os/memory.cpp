@@ -20,6 +20,17 @@ constexpr int kZeros = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
 constinit std::atomic<Address> chosen_heap_start{kFixedHeapStart};
 constinit std::atomic<std::size_t> zone_claimed{0};
 
+// Kernels for small Arm machines give a process 39 or 42 bits. The first stack lies at their top.
+bool has_few_addresses() {
+  return cpu::kFewestAddressBits < 47 && getauxval(AT_RANDOM) < Address{1} << 46;
+}
+
+// Both then lie above the addresses that the JVM asks for, and below any that the kernel picks.
+constexpr std::size_t kCrampedZoneBytes = 32 * kGiB;
+constexpr Address kCrampedHeapStart = 80 * kGiB;
+
+std::size_t zone_bytes() { return has_few_addresses() ? kCrampedZoneBytes : kZoneBytes; }
+
 // The scan looks for a pointer's fifth and sixth bytes, so they should be rare in other data: here
 // a UTF-8 lead byte followed by a letter, which no valid text holds, and no small number or common
 // float. The range lies above V8's random hints and below the kernel's choices. The rest is as
@@ -28,6 +39,7 @@ Address choose_heap_start() {
   constexpr Address kLowest = 0x4cc2'0000'0000;
   const Address seed = address_of(&zone_claimed) ^ cpu::stack_pointer() << 20;
   const Address random = (seed ^ seed >> 29) * 0x9e3779b97f4a7c15;
+  if (has_few_addresses()) return kCrampedHeapStart + (random >> 40) % 2048 * (4 * kMiB);
   return kLowest + (random >> 61) % 7 * (Address{1} << 40) + (random >> 40) % 16384 * (4 * kMiB);
 }
 
@@ -41,16 +53,24 @@ Address settle(std::atomic<Address>& place, Address (*choose)(std::size_t), std:
 
 }  // namespace
 
+std::string_view obstacle_to_collecting() {
+  if (system_page_size() != kPageSize) return "the kernel's pages are larger than 4 KiB";
+  // Small numbers would pass for pointers, and the program's mappings could stray into our zone.
+  if (has_few_addresses()) return "the kernel's addresses have fewer than 47 bits";
+  return {};
+}
+
 Address heap_start() {
   return settle(
       chosen_heap_start, [](std::size_t) { return choose_heap_start(); }, 0);
 }
 
-Range metadata_zone() { return {heap_start() - kZoneBytes, heap_start()}; }
+Range metadata_zone() { return {heap_start() - zone_bytes(), heap_start()}; }
 
 Address claim_addresses(std::size_t bytes) {
+  const std::size_t page = system_page_size();
   // The gap turns an overrun into a fault. Small steps let neighbours share page tables.
-  return metadata_zone().start + zone_claimed.fetch_add(align_up(bytes, kPageSize) + kPageSize);
+  return metadata_zone().start + zone_claimed.fetch_add(align_up(bytes, page) + page);
 }
 
 bool would_grant(std::size_t bytes) {
@@ -59,6 +79,7 @@ bool would_grant(std::size_t bytes) {
 }
 
 long map_new(Range range) {
+  if (!is_whole_pages(range)) return -EINVAL;
   const long result =
       call(SYS_mmap, range.start, range.size(), kReadWrite, kZeros | MAP_FIXED_NOREPLACE, -1, 0);
   if (failed(result)) return result;
@@ -68,11 +89,13 @@ long map_new(Range range) {
 }
 
 bool map_over(Range range) {
-  return !failed(call(SYS_mmap, range.start, range.size(), kReadWrite, kZeros | MAP_FIXED, -1, 0));
+  return is_whole_pages(range) &&
+         !failed(call(SYS_mmap, range.start, range.size(), kReadWrite, kZeros | MAP_FIXED, -1, 0));
 }
 
 bool move_pages(Range from, Address to) {
   constexpr int kKeepSourceMapped = 4;  // Of Linux 5.7.
+  if (!is_whole_pages(from)) return false;
   if (!failed(call(SYS_mremap, from.start, from.size(), from.size(),
                    MREMAP_MAYMOVE | MREMAP_FIXED | kKeepSourceMapped, to))) {
     return true;
@@ -85,7 +108,7 @@ bool move_pages(Range from, Address to) {
 // form a fixed series, so that a step that is already mapped was mapped whole, by one of us.
 bool Region::grow(std::size_t bytes) {
   constexpr std::size_t kLeastStep = 256 * kKiB;
-  const std::size_t most = align_up(most_bytes_, kPageSize);
+  const std::size_t most = std::min(align_up(most_bytes_, system_page_size()), zone_bytes() / 4);
   if (bytes > most) return false;
   const Address start = settle(start_, claim_addresses, most);
   for (std::size_t size = size_; size < bytes; size = size_) {

@@ -1,9 +1,11 @@
 // Mapping and releasing pages, and the zone of addresses where all of gleaner's memory lives.
 #pragma once
 
+#include <sys/auxv.h>
 #include <sys/mman.h>
 
 #include <atomic>
+#include <string_view>
 
 #include "lib/base/address.h"
 #include "lib/base/units.h"
@@ -12,6 +14,20 @@
 namespace gleaner::os {
 
 inline constexpr std::size_t kMaxHeapBytes = 1024 * kGiB;
+
+// The kernel's, which on aarch64 may be 16 or 64 KiB.
+inline std::size_t system_page_size() {
+  return cpu::kLargestPageSize == kPageSize ? kPageSize : getauxval(AT_PAGESZ);
+}
+
+// The kernel would round any other range up, over a neighbour's bytes. So the functions below
+// refuse it.
+inline bool is_whole_pages(Range range) {
+  return cpu::kLargestPageSize == kPageSize || (range.start | range.end) % system_page_size() == 0;
+}
+
+// What is wrong with this kernel's memory for the collector, if anything. The allocator copes.
+std::string_view obstacle_to_collecting();
 
 // Nothing is reserved: an address limit would count a reservation, and the kernel never picks
 // these addresses by itself. Each part is mapped as it grows.
@@ -37,11 +53,11 @@ bool map_over(Range range);
 bool move_pages(Range from, Address to);
 
 inline bool advise(Range range, int advice) {
-  return call(SYS_madvise, range.start, range.size(), advice) == 0;
+  return is_whole_pages(range) && call(SYS_madvise, range.start, range.size(), advice) == 0;
 }
 
 inline bool protect(Range range, int access) {
-  return call(SYS_mprotect, range.start, range.size(), access) == 0;
+  return is_whole_pages(range) && call(SYS_mprotect, range.start, range.size(), access) == 0;
 }
 
 // Zeroed memory that grows in place, so that readers need no lock. Any thread may grow it.

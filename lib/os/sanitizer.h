@@ -11,7 +11,7 @@ extern "C" void AnnotateIgnoreReadsEnd(const char* file, int line);
 namespace gleaner::sanitizer {
 
 // A slot passes to its next owner through a plain store to its state, a vector load and a fence.
-// That orders them on x86-64, but the sanitizer follows none of the three.
+// That orders them, but the sanitizer follows none of the three.
 #ifdef __SANITIZE_THREAD__
 inline void release(const void* span) { __tsan_release(const_cast<void*>(span)); }
 inline void acquire(const void* span) { __tsan_acquire(const_cast<void*>(span)); }

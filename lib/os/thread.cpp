@@ -14,19 +14,18 @@ long BareThread::start(void (*run)()) {
   // Room for the thread-local variables of every library loaded before this one. Only pages that
   // are touched cost memory.
   constexpr std::size_t kLocalBytes = 256 * kKiB;
-  constexpr std::size_t kBytes = kStackBytes + kLocalBytes + kPageSize;
+  constexpr std::size_t kBytes = kStackBytes + kLocalBytes + cpu::kLargestPageSize;
   if (memory_ == 0) memory_ = claim_addresses(kBytes);
   const long mapped = map_new(Range::sized(memory_, kBytes));
   if (mapped != 0 && mapped != -EEXIST) return mapped;
   // Its thread-local variables start as zeros, even if a fork cut the last such thread off.
   const Range memory = Range::sized(memory_, kBytes);
   if (mapped == -EEXIST && !map_over(memory)) return -ENOMEM;
-  const Address block = memory_ + kStackBytes + kLocalBytes;
-  cpu::prepare_thread_block(block);
+  const Address thread_pointer = cpu::prepare_thread_area({memory_ + kStackBytes, memory.end});
 
   const SignalsBlocked inherited;
   const long result = cpu::gleaner_clone(
-      kCloneFlags, memory_ + kStackBytes, &id_, block,
+      kCloneFlags, memory_ + kStackBytes, &id_, thread_pointer,
       [](void* function) { reinterpret_cast<void (*)()>(function)(); },
       reinterpret_cast<void*>(run));
   if (result < 0) return result;

@@ -20,7 +20,7 @@ class CheckedMemory {
   }
 
   [[nodiscard]] bool is_readable(Range memory) {
-    if (memory.end < memory.start || memory.end > cpu::kAddressMask) return false;
+    if (memory.end < memory.start || memory.end > cpu::kHighestAddress) return false;
     for (Address page = align_down(memory.start, kPageSize); page < memory.end; page += kPageSize) {
       if (std::ranges::find(pages_, page) != pages_.end()) continue;
       if (char byte = 0; os::copy_readable(Range::sized(page, 1), &byte) == 0) return false;

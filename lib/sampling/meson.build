@@ -3,7 +3,6 @@
 cpp.has_header('libunwind.h', required: true)
 
 core_sources += files(
-  '../os/x86_64/unwinding.cpp',
   'exclusive.cpp',
   'loaded.cpp',
   'misuse.cpp',

@@ -51,16 +51,16 @@ class Lesson {
       return library.get_register(&cursor, static_cast<int>(number), &word) == 0 &&
              parse(word, sum);
     };
-    if (!result(cpu::kDwarfNumbers.instruction, rule_.instruction) ||
+    if (!result(cpu::kDwarfReturnAddress, rule_.instruction) ||
         !result(cpu::kDwarfNumbers.stack, rule_.stack) ||
         !result(cpu::kDwarfNumbers.base, rule_.base) ||
         rule_.instruction.value < FrameRule::kFirstLoad) {
       return {};
     }
-    // A call leaves its return address just below the caller's stack.
     const FrameRule::Sum place = rule_.loads[rule_.instruction.value - FrameRule::kFirstLoad];
-    const bool called = place.value == rule_.stack.value &&
-                        place.offset + int{sizeof(Address)} == rule_.stack.offset;
+    const bool called = cpu::is_saved_by_call(place.value == rule_.stack.value
+                                                  ? std::optional(place.offset - rule_.stack.offset)
+                                                  : std::nullopt);
     rule_.kind = called ? FrameRule::Kind::kCall : FrameRule::Kind::kSignal;
     return rule_;
   }

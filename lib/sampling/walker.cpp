@@ -54,10 +54,11 @@ bool step(const FrameRule& rule, cpu::FrameRegisters& registers, CheckedMemory& 
   }
   const Address before = registers.stack;
   // An interrupted instruction is given the look of a return address.
-  registers = {total(rule.instruction) + (rule.kind == Kind::kSignal ? 1 : 0), total(rule.stack),
-               total(rule.base)};
+  registers = {
+      cpu::without_signature(total(rule.instruction)) + (rule.kind == Kind::kSignal ? 1 : 0),
+      total(rule.stack), total(rule.base)};
   return registers.stack != before && registers.instruction >= kPageSize &&
-         registers.instruction <= cpu::kAddressMask;
+         registers.instruction <= cpu::kHighestAddress;
 }
 
 // Our own frames keep no frame pointer. The first word above them that points into another module's
@@ -94,10 +95,9 @@ std::span<const Frame> walk_stack(const Exclusive& exclusive, Range hidden) {
       frames[depth++] = place ? Frame(place->module, at - place->bias) : Frame(at);
     }
     if (!has_rules) break;
-    const FrameRule rule = at == reinterpret_cast<Address>(cpu::gleaner_signal_return)
-                               ? kFromSignalFrame
-                           : place ? rule_for(exclusive, at, *place)
-                                   : kByFramePointer;
+    const FrameRule rule = cpu::is_signal_return(at) ? kFromSignalFrame
+                           : place                   ? rule_for(exclusive, at, *place)
+                                                     : kByFramePointer;
     if (!step(rule, registers, memory)) break;
   }
   return {frames.data(), depth};

@@ -38,11 +38,13 @@ const Barrier& choose(BarrierKind wanted) {
   const bool refused =
       wanted == BarrierKind::kUffd || (wanted == BarrierKind::kMprotect && &chosen != &kMprotect);
   if (refused && !std::exchange(warned, true)) {
-    os::warn(Text() << "GLEANER_BARRIER: the one asked for does not work here ("
-                    << (wanted == BarrierKind::kUffd
-                            ? why_uffd_fails()
-                            : "it needs Syscall User Dispatch, of Linux 5.11, allowed and unused")
-                    << "); using " << chosen.name);
+    os::warn(
+        Text()
+        << "GLEANER_BARRIER: the one asked for does not work here ("
+        << (wanted == BarrierKind::kUffd
+                ? why_uffd_fails()
+                : "it needs Syscall User Dispatch, of Linux 5.11 on x86-64, allowed and unused")
+        << "); using " << chosen.name);
   }
   return chosen;
 }

@@ -141,7 +141,7 @@ constinit const Barrier kMprotect{
 };
 
 bool calls_can_be_trapped() {
-  return !unavailable.get() && !os::forbidden_calls.has(SYS_mprotect) &&
+  return cpu::kCanDetourCalls && !unavailable.get() && !os::forbidden_calls.has(SYS_mprotect) &&
          os::call(SYS_prctl, PR_SET_SYSCALL_USER_DISPATCH, PR_SYS_DISPATCH_OFF, 0, 0, nullptr) == 0;
 }
 

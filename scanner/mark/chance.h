@@ -7,7 +7,7 @@
 
 #include <span>
 
-#include "lib/os/x86_64/pointer_filter.h"
+#include "lib/os/pointer_filter.h"
 #include "scanner/mark/mark_table.h"
 
 namespace gleaner::scanner {

@@ -4,7 +4,7 @@
 #pragma once
 
 #include "lib/base/function_ref.h"
-#include "lib/os/x86_64/pointer_filter.h"
+#include "lib/os/pointer_filter.h"
 #include "scanner/mark/mark_table.h"
 
 namespace gleaner::scanner {

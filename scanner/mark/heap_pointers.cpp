@@ -3,7 +3,7 @@
 #include <array>
 
 #include "lib/heap/layout.h"
-#include "lib/os/x86_64/pointer_filter.h"
+#include "lib/os/pointer_filter.h"
 
 namespace gleaner {
 

@@ -339,10 +339,11 @@ HeldPages::HeldPages(const world::StoppedWorld& stopped, Range of_interest)
   for (const Queue& queue : queues()) {
     for (const Holds::Entry& entry : queue.buffer_rings.entries()) {
       const std::size_t bytes = (entry.value >> Queue::kLengthShift) * sizeof(io_uring_buf);
-      for_each_copied_page(Range::sized(entry.value & cpu::kAddressMask, bytes), [&](Range copy) {
-        for_each_piece(copy, sizeof(io_uring_buf),
-                       [&](Range one) { hold(*pointer_to<Address>(one.start)); });
-      });
+      for_each_copied_page(
+          Range::sized(entry.value & cpu::kHighestAddress, bytes), [&](Range copy) {
+            for_each_piece(copy, sizeof(io_uring_buf),
+                           [&](Range one) { hold(*pointer_to<Address>(one.start)); });
+          });
     }
   }
 }

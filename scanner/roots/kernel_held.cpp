@@ -5,7 +5,7 @@
 
 #include "lib/base/relaxed.h"
 #include "lib/heap/layout.h"
-#include "lib/os/x86_64/pointer_filter.h"
+#include "lib/os/pointer_filter.h"
 #include "scanner/mark/heap_pointers.h"
 
 namespace gleaner::roots {

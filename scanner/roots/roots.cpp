@@ -84,7 +84,7 @@ RootScan survey_roots(Scan scan) {
   guess_stack_floors();
   const RootScan result =
       scan_mappings(surveyed, scan, [](const Mapping&, CarefulReader&) { return false; });
-  if (!result.whole) reprotected.add({0, cpu::kAddressMask});
+  if (!result.whole) reprotected.add({0, cpu::kHighestAddress});
   return result;
 }
 

@@ -217,8 +217,10 @@ SignalAction as_the_program_knows(int signal, const SignalAction& in_kernel) {
   if (is_trampoline(in_kernel)) {
     return {entry.handler.get(), entry.flags.get(), entry.restorer, entry.mask.get()};
   }
-  // SA_RESETHAND has removed the trampoline, and left the rest.
-  if (in_kernel.restorer == cpu::gleaner_signal_return) {
+  // SA_RESETHAND has removed the trampoline, and left the rest. Without its flag, a restorer is
+  // junk.
+  if ((in_kernel.flags & SignalAction::kHasRestorer) != 0 &&
+      in_kernel.restorer == cpu::gleaner_signal_return) {
     return {in_kernel.handler, entry.flags.get(), entry.restorer, entry.mask.get()};
   }
   return in_kernel;

@@ -12,6 +12,7 @@
 #include <memory>
 
 #include "lib/base/fields.h"
+#include "lib/os/cpu.h"
 #include "tools/common/descriptor.h"
 
 namespace gleaner::tools {
@@ -65,7 +66,7 @@ std::optional<Binary> read_binary(const std::string& path) {
   if (!elf || gelf_getehdr(elf.get(), &header) == nullptr) return std::nullopt;
   Binary binary;
   binary.is_32_bit = header.e_ident[EI_CLASS] == ELFCLASS32;
-  binary.is_native = header.e_machine == EM_X86_64;
+  binary.is_native = header.e_machine == cpu::kElfMachine;
   GElf_Phdr segment{};
   for (int index = 0; gelf_getphdr(elf.get(), index, &segment) != nullptr; ++index) {
     std::array<char, 4096> name{};
@@ -132,7 +133,8 @@ std::optional<Obstacle> obstacle_in(const std::string& path) {
   const std::optional<Binary> binary = read_binary(path);
   if (!binary) return std::nullopt;
   if (binary->is_32_bit) return Obstacle{"is a 32-bit program, and gleaner is 64-bit", true};
-  if (!binary->is_native) return Obstacle{"is not for x86-64, as gleaner is", true};
+  if (!binary->is_native)
+    return Obstacle{fmt::format("is not for {}, as gleaner is", cpu::kName), true};
   if (binary->loader.empty()) {
     if (path.find("/ld-linux") != std::string::npos) return std::nullopt;  // The loader itself.
     return Obstacle{"is statically linked, so only the programs that it starts can run on gleaner"};

@@ -1,4 +1,4 @@
-#include "lib/os/x86_64/context.h"
+#include "lib/os/context.h"
 
 #include <sys/syscall.h>
 
@@ -80,7 +80,18 @@ extern "C" {
 namespace gleaner::cpu {
 
 constexpr Address kCallLength = 2;
+constexpr Address kRedZone = 128;
 constexpr Address kDetourDepth = 136;
+
+Context::Register& Context::word(int name) const {
+  return *pointer_to<Register>(address_of(&frame_.uc_mcontext.gregs[name]));
+}
+
+Address Context::instruction() const { return word(REG_RIP); }
+Address Context::stack_pointer() const { return word(REG_RSP); }
+Address Context::stack_floor() const {
+  return align_down(word(REG_RSP), sizeof(Address)) - kRedZone;
+}
 
 Range Context::general_registers() const {
   return {address_of(&word(REG_R8)), address_of(&word(REG_RIP) + 1)};
@@ -99,20 +110,26 @@ Range Context::vector_registers() const {
 
 // Only `syscall` copies the next instruction's address into rcx and the flags into r11. Testing
 // that spares us reading code, which may be execute-only.
-bool Context::last_call_returns_to(Address address) const {
-  constexpr Address kResumeFlag = 0x10000;
-  return address == word(REG_RCX) && ((word(REG_EFL) ^ word(REG_R11)) & ~kResumeFlag) == 0;
+static bool last_call_returns_to(const ucontext_t& frame, Address address) {
+  constexpr greg_t kResumeFlag = 0x10000;
+  const greg_t* saved = frame.uc_mcontext.gregs;
+  return address == static_cast<Address>(saved[REG_RCX]) &&
+         ((saved[REG_EFL] ^ saved[REG_R11]) & ~kResumeFlag) == 0;
 }
 
 bool Context::is_restarting_call() const {
-  return last_call_returns_to(word(REG_RIP) + kCallLength);
+  return last_call_returns_to(frame_, word(REG_RIP) + kCallLength);
 }
 
-bool Context::has_just_made_call() const { return last_call_returns_to(word(REG_RIP)); }
+bool Context::has_just_made_call() const { return last_call_returns_to(frame_, word(REG_RIP)); }
 
 void Context::forget_call() const {
   if (has_just_made_call()) word(REG_RCX) = 0;
 }
+
+long Context::call_result() const { return static_cast<long>(word(REG_RAX)); }
+long Context::call_number() const { return static_cast<long>(word(REG_RAX)); }
+void Context::set_call_result(long result) const { word(REG_RAX) = result; }
 
 std::optional<long> Context::evident_call_number() const {
   constexpr std::uint8_t kLoadEax = 0xb8;
@@ -152,10 +169,7 @@ void Context::leave_detour() const {
   if (at < address_of(gleaner_detour_called)) repeat_call();
 }
 
-bool Context::switched_to_signal_stack() const {
-  const Range stack = Range::sized(address_of(frame_.uc_stack.ss_sp), frame_.uc_stack.ss_size);
-  return stack.contains(address_of(&frame_)) && !stack.contains(stack_pointer() - 1);
-}
+Context Context::returning_to() const { return Context(pointer_to(word(REG_RSP))); }
 
 // A frame is the return address, the context, the signal's details and then the vector registers,
 // which must stay aligned.

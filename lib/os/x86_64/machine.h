@@ -1,15 +1,25 @@
-// Instructions that C++ cannot express, on x86-64.
+// Instructions that C++ cannot express, and what the kernel does its own way, on x86-64.
 #pragma once
 
-#include <cstddef>
+#include <linux/audit.h>
 
-#include "lib/base/address.h"
+#include <string_view>
 
-namespace gleaner {
+#include "lib/os/machine.h"
 
-inline constexpr std::size_t kPageSize = 4096;
+namespace gleaner::cpu {
 
-namespace cpu {
+inline constexpr std::string_view kName = "x86-64";
+
+// What kernels for this CPU may differ in.
+inline constexpr std::size_t kLargestPageSize = kPageSize;
+inline constexpr unsigned kFewestAddressBits = 47;
+inline constexpr Address kHighestAddress = (Address{1} << 47) - 1;
+
+// How the kernel names the native kind of system call.
+inline constexpr unsigned kCallConvention = AUDIT_ARCH_X86_64;
+inline constexpr bool kCanDetourCalls = true;
+inline constexpr const char* kFastClock = "__vdso_clock_gettime";
 
 [[gnu::always_inline]] inline long system_call(long number, long a = 0, long b = 0, long c = 0,
                                                long d = 0, long e = 0, long f = 0) {
@@ -25,6 +35,11 @@ namespace cpu {
 
 inline void spin_hint() { asm volatile("pause"); }
 
+// Other threads see the stores before this ahead of those after it. Here they always do.
+inline void order_stores() {}
+// Loads after this wait for an atomic exchange before it. Here they always do.
+inline void order_after_exchange() {}
+
 [[gnu::always_inline]] inline Address stack_pointer() {
   Address address = 0;
   asm("mov %%rsp, %0" : "=r"(address));
@@ -37,21 +52,16 @@ inline Address thread_pointer() {
   return address;
 }
 
-// Fills in the part of a thread control block that compiled code reads.
-inline void prepare_thread_block(Address block) {
+// Returns the thread pointer for `area`, which is zeros. Variables lie below it, and above it a
+// control block, of which this fills in the part that compiled code reads.
+inline Address prepare_thread_area(Range area) {
+  const Address block = area.end - kPageSize;
   pointer_to<Address>(block)[0] = block;
   pointer_to<Address>(block)[2] = block;
+  return block;
 }
 
-extern "C" {
-// clone(2), with `run(argument)` as the child's whole life. `tid` is set, and cleared at exit.
-[[gnu::visibility("hidden")]] long gleaner_clone(unsigned long flags, Address stack, void* tid,
-                                                 Address thread_block, void (*run)(void*),
-                                                 void* argument);
-}
-
-}  // namespace cpu
-}  // namespace gleaner
+}  // namespace gleaner::cpu
 
 // Exports `name` as a function that calls `choose(first argument, second argument)` and jumps to
 // the function that it returns, which therefore sees the original caller and its arguments.

@@ -1,39 +1,10 @@
-#include "lib/os/x86_64/pointer_filter.h"
-
+// The pointer filter's kernels for SSE2, AVX2 and AVX-512.
 #include <immintrin.h>
 
-#include "lib/base/bits.h"
-#include "lib/os/sanitizer.h"
+#include "lib/os/filter_loop.h"
 
 namespace gleaner::cpu {
 namespace {
-
-constexpr std::size_t kLine = Line::kSize;
-constexpr char kUntagged = 0x7f;
-// The bytes of a line at which aligned pointers end.
-constexpr std::uint64_t kAligned = 0x0101010101010101 << (kPointerBytes - 1);
-
-// The values that a pointer's fifth and sixth bytes can have.
-struct UpperBytes {
-  explicit UpperBytes(Range targets)
-      : sixth(static_cast<char>(targets.start >> 40)),
-        sixth_width(static_cast<char>((targets.end >> 40) - (targets.start >> 40))),
-        fifth(static_cast<char>(targets.start >> 32)),
-        fifth_width(static_cast<char>(
-            sixth_width != 0 ? 0xff : (targets.end >> 32) - (targets.start >> 32))) {}
-
-  char sixth;
-  char sixth_width;
-  char fifth;
-  char fifth_width;
-};
-
-// A bit for each byte of a line that could be one or the other, or is zero.
-struct Matches {
-  std::uint64_t fifth = 0;
-  std::uint64_t sixth = 0;
-  std::uint64_t zero = 0;
-};
 
 // The compiler turns these into the instructions of the function that they are inlined into.
 template <std::size_t kSize>
@@ -82,7 +53,6 @@ class Narrow {
   }
   [[nodiscard]] bool saw_half() const { return (Vectors<kSize>::signs(seen_) & 0xf0f0f0f0) != 0; }
 
-  // A kernel may take some of the pointers itself, in bulk, and returns those that it leaves.
   static std::uint64_t take(std::uint64_t ends, Address*&) { return ends; }
 
  private:
@@ -143,27 +113,6 @@ class Avx512 {
       ~Halves{}, ~Halves{},
       ~Halves{}};  // NOLINT(modernize-avoid-c-arrays): std::array drops the vector's attributes.
 };
-
-template <typename Kernel>
-inline Filtered filter(std::span<const Line> lines, const Targets& targets, std::uint64_t& carried,
-                       Address* found) {
-  [[maybe_unused]] const sanitizer::RacyReads racy;
-  Kernel kernel(targets);
-  std::uint64_t carry = carried;
-  std::uint64_t odd = 0;
-  for (const Line& line : lines) {
-    __builtin_prefetch(pointer_to((&line)[kFetchAhead].start));
-    const Matches matches = kernel.read(line.start);
-    std::uint64_t ends = matches.sixth & (matches.fifth << 1 | carry) & line.ends;
-    odd |= ends & ~(matches.zero >> 2 & kAligned);
-    carry = matches.fifth >> (kLine - 1);
-    for (ends = kernel.take(ends, found); ends != 0; ends &= ends - 1) {
-      *found++ = pointer_ending_at(line.start + std::countr_zero(ends));
-    }
-  }
-  carried = carry;
-  return {found, kernel.saw_half(), odd != 0};
-}
 
 [[gnu::flatten]] Filtered filter_sse2(std::span<const Line> lines, const Targets& targets,
                                       std::uint64_t& carry, Address* found) {

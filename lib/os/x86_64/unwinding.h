@@ -7,18 +7,12 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string_view>
 
-#include "lib/base/address.h"
+#include "lib/os/machine.h"
 
 namespace gleaner::cpu {
-
-// Compiled code finds its caller's frame from these three alone.
-struct FrameRegisters {
-  Address instruction;
-  Address stack;
-  Address base;
-};
 
 [[gnu::always_inline]] inline FrameRegisters frame_registers() {
   FrameRegisters registers;
@@ -29,6 +23,21 @@ struct FrameRegisters {
 
 // Their numbers in DWARF.
 inline constexpr FrameRegisters kDwarfNumbers{.instruction = 16, .stack = 7, .base = 6};
+// The one that holds the caller's next instruction, after a step.
+inline constexpr Address kDwarfReturnAddress = kDwarfNumbers.instruction;
+
+// Whether a return address that was saved this far from the caller's stack pointer is a call's,
+// and not a signal's. A call leaves it just below.
+constexpr bool is_saved_by_call(std::optional<int> distance) {
+  return distance == -int{sizeof(Address)};
+}
+
+// Whether a signal handler returns there, with no unwind table to say so. glibc's restorer has one.
+inline bool is_signal_return(Address code) {
+  return code == reinterpret_cast<Address>(gleaner_signal_return);
+}
+
+inline Address without_signature(Address return_address) { return return_address; }
 
 // Where a signal handler's caller has them, from its stack pointer.
 inline constexpr Address kSavedRegisters = offsetof(ucontext_t, uc_mcontext.gregs);
@@ -55,11 +64,5 @@ inline constexpr std::array<unsigned, 3> kRelocateBySymbol{R_X86_64_64, R_X86_64
 inline constexpr std::string_view kUnwinderFile = "libunwind-x86_64.so.8";
 inline constexpr std::string_view kUnwinderPrefix = "_Ux86_64_";
 inline constexpr std::string_view kMultiarchFolder = "/usr/lib/x86_64-linux-gnu/";
-
-extern "C" {
-// Calls `run(argument)` on the stack that ends at `top`.
-[[gnu::visibility("hidden")]] void gleaner_call_on_stack(void* argument, void (*run)(void*),
-                                                         Address top);
-}
 
 }  // namespace gleaner::cpu

@@ -5,8 +5,8 @@
 #include <thread>
 
 #include "lib/os/file.h"
+#include "lib/os/pointer_filter.h"
 #include "lib/os/seccomp.h"
-#include "lib/os/x86_64/pointer_filter.h"
 #include "tests/unit/support.h"
 
 namespace gleaner {
