@@ -1,5 +1,6 @@
 #include "scanner/cycle.h"
 
+#include "lib/heap/quarantine.h"
 #include "scanner/barrier/barrier.h"
 #include "scanner/barrier/call_trap.h"
 #include "scanner/class_tuning.h"
@@ -27,13 +28,15 @@ class Cycle {
     const Nanos start = os::now();
     const bool confirmed = begin() &&
                            (skips_survey() || (marking_.survey() && is_worth_going_on())) &&
-                           marking_.confirm(*barrier_);
+                           marking_.confirm(*barrier_, expected_bytes_);
     record_.remark_stops += account_for_stops(outcome_);
     record_.concurrent = os::now() - start - record_.arming_stops - record_.remark_stops;
     record_.heap_at_end = heap::usage();
     record_.survey_only = !confirmed;
     if (confirmed) {
-      dispose();
+      const Nanos marked = os::now();
+      seeks_leaks_ ? dispose() : release_quarantine();
+      record_.sweep = os::now() - marked;
     } else if (outcome_.cancelled.empty()) {
       leaks::after_survey(table);
     }
@@ -53,25 +56,21 @@ class Cycle {
     world::claim_signal(SIGSEGV, barrier::look_at_fault);
     world::adopt_handlers();
     if (!roots::list_mappings()) return marking_.cancel("the mappings cannot be listed");
-    parking::welcome_comebacks(request_.number);
-    if (!leaks::whiten_heap(table)) return marking_.cancel("there is no memory for the marks");
-    record_.heap_at_start = outcome_.usage_marked = heap::usage();
-    return true;
+    if (seeks_leaks_) parking::welcome_comebacks(request_.number);
+    const bool whitened = marking_.whiten_heap();
+    record_.heap_at_start = heap::usage();
+    return whitened;
   }
 
   // Stress takes both ways in turn.
   [[nodiscard]] bool skips_survey() const {
-    if (is_last_) return true;
-    return request_.config.stress ? request_.number % 2 == 0
+    if (is_last_ || !seeks_leaks_) return true;
+    return request_.config.stress ? request_.number % 4 >= 2
                                   : request_.forced || request_.expects_leaks;
   }
 
   bool is_worth_going_on() {
     if (request_.config.stress) return true;
-    if (request_.mode == Mode::kOff) {
-      record_.live = heap::usage();
-      return false;
-    }
     // A table that moves as it is surveyed hides all that it holds, but hardly several times
     // running.
     constexpr int kSecondLooks = 4;
@@ -96,6 +95,7 @@ class Cycle {
     const std::size_t moving = heap::counters.moving_bytes.get();
     const Tally candidates = sweep(table, Disposal::kCountOnly);
     record_.live = candidates.reached;
+    expected_bytes_ = candidates.reached + record_.stacks + record_.globals;
     has_candidates_ = candidates.lost > 0;
     const std::size_t lost = candidates.lost - std::min(candidates.lost, moving);
     return is_worth_confirming(request_.config, lost, candidates.reached);
@@ -103,26 +103,28 @@ class Cycle {
 
   [[nodiscard]] Mode choose_mode() const {
     // At exit, removing leaks would gain nothing.
-    if (is_last_ && request_.mode != Mode::kOff) return Mode::kReport;
+    if (is_last_) return Mode::kReport;
     const bool must_park = request_.mode == Mode::kReclaim && roots::queues_forbid_reclaiming();
     return must_park ? Mode::kPark : request_.mode;
   }
 
+  void release_quarantine() {
+    if (marking_.trace_from_parked_pages()) {
+      outcome_.removed = outcome_.released = sweep_quarantine(table);
+    }
+    record_.live = heap::usage_outside_quarantine();
+  }
+
   void dispose() {
-    const Nanos start = os::now();
     const Mode mode = choose_mode();
     const Disposal reclaim =
         request_.config.poison ? Disposal::kPoisonAndReclaim : Disposal::kReclaim;
-    const Disposal keep = mode == Mode::kOff ? Disposal::kCountOnly : Disposal::kMarkLeaked;
     leaks::before_sweep(table, mode);
-    const Tally tally = sweep(table, mode == Mode::kReclaim ? reclaim : keep);
+    const Tally tally = sweep(table, mode == Mode::kReclaim ? reclaim : Disposal::kMarkLeaked);
     leaks::after_sweep(tally);
-    record_.leaked = mode == Mode::kOff ? 0 : tally.lost;
+    record_.leaked = tally.lost;
     record_.live = tally.reached;
-    if (heap::policy.quarantines && marking_.trace_from_leaks()) {
-      outcome_.removed = outcome_.released = sweep_quarantine(table);
-      request_.on_progress();
-    }
+    if (heap::policy.quarantines) give_up_named_blocks(table);
     if (mode == Mode::kReclaim) {
       outcome_.removed += tally.lost;
       outcome_.can_remove = true;
@@ -137,11 +139,13 @@ class Cycle {
       outcome_.can_remove = parked.disk_works;
       account_for_stops(outcome_);
     }
-    record_.sweep = os::now() - start;
   }
 
   const CycleRequest& request_;
-  const bool is_last_ = leaks::is_exiting();
+  const bool seeks_leaks_ = request_.purpose == Purpose::kLeaks;
+  // One for leaks follows any that is asked for, if the mode has them.
+  const bool is_last_ = leaks::is_exiting() && (seeks_leaks_ || request_.mode == Mode::kOff);
+  std::size_t expected_bytes_ = request_.expected_bytes;
   bool has_candidates_ = false;
   CycleOutcome outcome_;
   CycleRecord& record_ = outcome_.record;

@@ -10,9 +10,12 @@
 // 4. remark    Stop the threads. Scan the last dirty pages and the roots. If that would overrun the
 //              pause target, let the threads go and return to 3, slowing them if that keeps
 //              happening. What is now white is garbage.
+//              A heap so small that it can all be scanned in the stop does without 3.
 // 5. dispose   Beside the program again: reclaim the garbage, or park it, or only count it.
-//              Quarantined blocks that are white are freed.
 // 6. report    Sum up the sampled blocks by call stack, and replace the report: see leaks/report.h.
+//
+// A cycle for the quarantine turns only freed blocks white. So it has no graph to follow, just
+// memory to read in address order: it goes from step 1 to 3, and in 5 frees what stayed white.
 //
 // Invariant [doubt-cancels]: nothing is disposed of unless steps 1 to 4 all succeeded.
 #pragma once
@@ -26,12 +29,16 @@
 
 namespace gleaner::scanner {
 
+enum class Purpose : bool { kLeaks, kQuarantine };
+
 struct CycleRequest {
   const Config& config;
+  Purpose purpose;
   Mode mode;
   std::uint64_t number;
-  bool expects_leaks;  // Or the quarantine holds much: either way a survey would be wasted.
-  bool forced;         // Asked for by the program: nothing is too little.
+  std::size_t expected_bytes;        // That will have to be scanned.
+  bool expects_leaks;                // A survey would be wasted.
+  bool forced;                       // Asked for by the program: nothing is too little.
   const std::atomic<bool>& give_up;  // The collector is needed out of the way.
   FunctionRef<void()> on_leak_found;
   FunctionRef<void()> on_progress;  // Usage may have fallen.
@@ -42,7 +49,7 @@ struct CycleRequest {
 struct CycleOutcome {
   std::string_view cancelled;    // Why, if it was.
   CycleRecord record;            // The parts that the cycle knows.
-  std::size_t usage_marked = 0;  // When blocks were last turned white.
+  std::size_t usage_marked = 0;  // Outside the quarantine, when blocks were last turned white.
   std::size_t removed = 0;       // Bytes of blocks that no longer count as usage.
   std::size_t released = 0;      // The part of them that left the quarantine.
   bool can_remove = false;

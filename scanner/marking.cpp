@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "lib/heap/large_block.h"
+#include "lib/heap/quarantine.h"
 #include "lib/os/log.h"
 #include "lib/os/signals.h"
 #include "scanner/leaks/report.h"
@@ -28,6 +29,11 @@ constexpr int kMostFailedStops = 3;
 // What the roots took in the last pause, which the dirty pages must leave room for.
 constinit Nanos root_time = 0;
 
+// Bytes that are scanned in a nanosecond, at best: see the benchmark `data`. A stop that runs out
+// of time lowers what is tried, and that then creeps back.
+constexpr std::size_t kScanSpeed = 6;
+constinit std::size_t most_for_one_stop = os::kMaxHeapBytes;
+
 std::size_t count_unscanned_pages() {
   std::size_t bytes = 0;
   heap::page_heap.for_each_active_run([&](Range active) {
@@ -37,6 +43,17 @@ std::size_t count_unscanned_pages() {
 }
 
 }  // namespace
+
+bool Marking::whiten_heap() {
+  return note_whitening(request_.purpose == Purpose::kQuarantine ? table_.whiten_quarantine()
+                                                                 : leaks::whiten_heap(table_));
+}
+
+bool Marking::note_whitening(bool whole) {
+  usage_at_whitening_ = heap::usage();
+  outcome_.usage_marked = heap::usage_outside_quarantine();
+  return whole || cancel("there is no memory for the marks");
+}
 
 bool Marking::survey() {
   if (whitenings_ == 0) marker_.aim(mark_must_be_exact);
@@ -56,7 +73,29 @@ bool Marking::survey_new_blocks() {
   return surveyed;
 }
 
-bool Marking::confirm(const Barrier& preferred) {
+// A barrier costs the program a fault for each page that it writes, which for a small heap is more
+// than the scan. What a stop that runs out of time has marked serves as a survey.
+Marking::Result Marking::try_one_stop(std::size_t expected_bytes) {
+  // Spans that hold only garbage have to be looked at too.
+  const std::size_t bytes = expected_bytes + heap::page_heap.active_bytes() / 32;
+  most_for_one_stop = std::min(most_for_one_stop + most_for_one_stop / 64, os::kMaxHeapBytes);
+  const bool fits = bytes < most_for_one_stop &&
+                    bytes / kScanSpeed < static_cast<std::size_t>(request_.config.pause);
+  // Stress is there to try the barrier.
+  if (!fits || (request_.config.stress && request_.number % 7 != 0)) return Result::kOutOfTime;
+  roots::survey_queues();
+  if (const Result cleaned = clean(barrier::kNone); cleaned != Result::kDone) return cleaned;
+  const Result result = remark(barrier::kNone, false);
+  record_.remark_stops += account_for_stops(outcome_);
+  if (result == Result::kOutOfTime) most_for_one_stop = bytes / 4 * 3;
+  return result;
+}
+
+bool Marking::confirm(const Barrier& preferred, std::size_t expected_bytes) {
+  if (&preferred != &barrier::kNone) {
+    const Result result = try_one_stop(expected_bytes);
+    if (result == Result::kDone || result == Result::kCancelled) return result == Result::kDone;
+  }
   for (int attempt = 1;; ++attempt) {
     const roots::AsyncIo queues = roots::survey_queues();
     const bool usable = attempt <= kMostSpoiledAttempts &&
@@ -81,26 +120,27 @@ Marking::Result Marking::converge(const Barrier& barrier) {
   for (setbacks_ = 0;; ++setbacks_) {
     if (const Result cleaned = clean(barrier); cleaned != Result::kDone) return cleaned;
     const bool may_overrun = setbacks_ >= kMostSetbacks || &barrier == &barrier::kNone;
-    may_whiten_ = false;
-    world_is_stopped_ = true;
-    const Result result = remark(barrier, may_overrun);
-    world_is_stopped_ = false;
-    if (result != Result::kOutOfTime) return result;
+    if (const Result result = remark(barrier, may_overrun); result != Result::kOutOfTime) {
+      return result;
+    }
   }
 }
 
 // Once a round has gone without, no later one may: see [whitened-after-clean].
 bool Marking::whiten_new_blocks() {
-  const std::size_t growth = heap::usage() - std::min(heap::usage(), outcome_.usage_marked);
+  const std::size_t growth = heap::usage() - std::min(heap::usage(), usage_at_whitening_);
   const bool worth_it =
-      request_.config.stress ? whitenings_ < 3 : growth > kMiB / 2 + outcome_.usage_marked / 64;
+      request_.config.stress ? whitenings_ < 3 : growth > kMiB / 2 + usage_at_whitening_ / 64;
   // The first round may have roots to read anyway, and then it keeps the way open at little cost.
   const bool first = whitenings_ == 0;
   may_whiten_ = may_whiten_ && (worth_it || (first && !surveyed_));
   if (!may_whiten_) return true;
   ++whitenings_;
-  if (!leaks::whiten_new_blocks(table_)) return false;
-  outcome_.usage_marked = heap::usage();
+  if (!note_whitening(request_.purpose == Purpose::kQuarantine
+                          ? table_.whiten_new_blocks()
+                          : leaks::whiten_new_blocks(table_))) {
+    return false;
+  }
   marker_.aim(mark_must_be_exact);
   // The pause leaves out the roots that have not changed since their survey.
   if (first) surveyed_ = false;
@@ -110,12 +150,10 @@ bool Marking::whiten_new_blocks() {
 Marking::Result Marking::clean(const Barrier& barrier) {
   constexpr std::size_t kFewPages = 32;
   for (std::size_t before = SIZE_MAX / 4;;) {
+    const Nanos round_began = os::now();
     if (!barrier.clean()) return Result::kSpoiled;
     if (surveyed_) roots::clean_large_roots(barrier.watch_root);
-    if (!whiten_new_blocks()) {
-      cancel("there is no memory for the marks");
-      return Result::kCancelled;
-    }
+    if (!whiten_new_blocks()) return Result::kCancelled;
     const std::size_t pages = count_unscanned_pages() +
                               roots::scan_cleaned_roots([&](Range root) { marker_.scan(root); });
     if (!surveyed_) {
@@ -124,7 +162,9 @@ Marking::Result Marking::clean(const Barrier& barrier) {
     }
     const Nanos start = os::now();
     const Result traced = setbacks_ < 2 ? trace(kForever) : trace_with_brakes();
-    if (traced != Result::kDone || pages <= kFewPages) return traced;
+    // A page takes about as long to scan as the fault that dirties it.
+    const bool was_brief = os::now() - round_began < request_.config.pause / 2;
+    if (traced != Result::kDone || pages <= kFewPages || was_brief) return traced;
     if (pages * 3 > std::exchange(before, pages) * 2) {
       // A remark would take about as long as this round did.
       if (os::now() - start <= request_.config.pause || setbacks_ >= kMostSetbacks) return traced;
@@ -148,7 +188,15 @@ Marking::Result Marking::trace_with_brakes() {
 }
 
 Marking::Result Marking::remark(const Barrier& barrier, bool may_overrun) {
-  const world::StoppedWorld stopped;
+  may_whiten_ = false;
+  world_is_stopped_ = true;
+  const Result result = remark(world::StoppedWorld(), barrier, may_overrun);
+  world_is_stopped_ = false;
+  return result;
+}
+
+Marking::Result Marking::remark(const world::StoppedWorld& stopped, const Barrier& barrier,
+                                bool may_overrun) {
   if (!stopped.failure().empty()) {
     if (++failed_stops_ < kMostFailedStops) return Result::kOutOfTime;
     cancel(stopped.failure());
@@ -202,8 +250,8 @@ Marking::Result Marking::trace(Nanos deadline) {
   return result == Marker::Result::kDone ? Result::kDone : Result::kOutOfTime;
 }
 
-bool Marking::trace_from_leaks() {
-  shade_from_leaks(table_, marker_);
+bool Marking::trace_from_parked_pages() {
+  scan_written_parked_pages(marker_);
   return marker_.trace(unscanned) == Marker::Result::kDone;
 }
 

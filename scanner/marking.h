@@ -15,13 +15,14 @@ class Marking {
   Marking(const CycleRequest& request, MarkTable& table, CycleOutcome& outcome)
       : request_(request), table_(table), outcome_(outcome) {}
 
+  bool whiten_heap();
   bool survey();
   // A growing program hangs its old data from new blocks, which no pointer leads the mark into.
   bool survey_new_blocks();
-  bool confirm(const barrier::Barrier& preferred);
+  bool confirm(const barrier::Barrier& preferred, std::size_t expected_bytes);
 
-  // After the sweep, for [leaks-hold-quarantine].
-  bool trace_from_leaks();
+  // After that, for [leaks-hold-quarantine].
+  bool trace_from_parked_pages();
 
   bool cancel(std::string_view why);
 
@@ -29,10 +30,13 @@ class Marking {
   using Barrier = barrier::Barrier;
   enum class Result { kDone, kOutOfTime, kSpoiled, kCancelled };
 
+  Result try_one_stop(std::size_t expected_bytes);
   Result converge(const Barrier& barrier);
   Result clean(const Barrier& barrier);
   Result remark(const Barrier& barrier, bool may_overrun);
+  Result remark(const world::StoppedWorld& stopped, const Barrier& barrier, bool may_overrun);
   bool whiten_new_blocks();
+  bool note_whitening(bool whole);
   Result trace(Nanos deadline);
   [[nodiscard]] std::size_t threads_wanted() const;
   Result trace_with_brakes();
@@ -47,6 +51,7 @@ class Marking {
   bool surveyed_ = false;
   bool may_whiten_ = true;  // Every round so far has, and no remark has begun.
   int whitenings_ = 0;
+  std::size_t usage_at_whitening_ = 0;
   bool world_is_stopped_ = false;
   int setbacks_ = 0;  // Remarks that ran out of time, and long rounds that gained too little.
   int failed_stops_ = 0;

@@ -27,16 +27,24 @@ Pace plan_pace(const Config& config, const Baseline& baseline,
     const std::size_t room = usable - std::min(usable, baseline.usage + baseline.roots);
     growth = std::min(growth, std::max({room / 3, work / 16, std::min(least, kMiB)}));
   }
+  // Unlike leaks, a quarantine is paid for by healthy programs, so it is kept smaller, as long as
+  // cycles run no more than a quarter of the time.
+  const std::size_t usual = least / 2 + std::min(growth, 16 * work) / 16;
+  const std::size_t quarantine =
+      config.quarantine
+          ? std::clamp<std::size_t>(std::max(usual, 4 * std::min(growth, baseline.freed_meanwhile)),
+                                    1, growth)
+          : 0;
   // A cycle that will remove something starts early, so as to end at the goal.
-  const std::size_t goal = baseline.usage + growth;
+  const std::size_t floor = baseline.usage + quarantine;
+  const std::size_t goal = floor + growth;
   const std::size_t trigger = goal - (baseline.leaking ? std::min(baseline.runway, growth / 2) : 0);
-  // Unlike leaks, a quarantine is paid for by healthy programs, so it is kept much smaller.
-  const std::size_t quarantine = std::min(growth, least / 2 + std::min(growth, 16 * work) / 16);
-  return {.grown = std::min(trigger, baseline.usage + least),
+  const bool holds_back = baseline.leaking || baseline.releasing;
+  return {.grown = std::min(trigger, floor + least),
           .trigger = trigger,
-          .hold_back = baseline.leaking ? goal + std::max(growth / 2, 4 * kMiB) : SIZE_MAX,
+          .hold_back = holds_back ? goal + std::max(growth / 2, 4 * kMiB) : SIZE_MAX,
           .headroom = growth,
-          .quarantine = config.quarantine ? std::max<std::size_t>(quarantine, 1) : SIZE_MAX};
+          .quarantine = config.quarantine ? quarantine : SIZE_MAX};
 }
 
 Nanos time_to_hold_back(const Pace& pace, std::size_t usage, std::size_t bytes) {

@@ -9,7 +9,7 @@
 
 namespace gleaner::scanner {
 
-// What the last cycle left behind. All zeros before the first.
+// What the last cycle for leaks left behind. All zeros before the first.
 struct Baseline {
   std::size_t usage = 0;  // Not counting what was allocated while it ran.
   std::size_t live = 0;
@@ -17,9 +17,13 @@ struct Baseline {
   std::size_t runway = 0;  // What was allocated while it ran.
   bool parks = false;      // Leaks that stayed in memory may yet leave.
   bool leaking = false;    // It found a good part of the growth to be garbage, and could remove it.
+
+  // From the last cycle for the quarantine.
+  std::size_t freed_meanwhile = 0;
+  bool releasing = false;  // The next can be expected to work too.
 };
 
-// The first three are levels of heap usage.
+// The first three are levels of heap usage, with room for a full quarantine.
 struct Pace {
   std::size_t grown = 0;       // From here the period applies.
   std::size_t trigger = 0;     // From here a cycle starts at once.

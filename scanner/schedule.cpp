@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "lib/heap/quarantine.h"
 #include "lib/heap/scavenger.h"
 #include "lib/heap/span_pool.h"
 #include "lib/os/limits.h"
@@ -21,7 +22,8 @@ namespace {
 // These outlast a thread, and pass to a forked child.
 constinit Baseline baseline;
 constinit Nanos last_cycle_end = 0;
-constinit Nanos rest = 0;  // Before the next cycle that nobody has asked for.
+constinit Nanos period_began = 0;  // The last cycle for leaks ended.
+constinit Nanos rest = 0;          // Before the next cycle that nobody has asked for.
 
 constexpr int kHopeless = 4;  // Cancelled cycles in a row.
 
@@ -44,7 +46,7 @@ class Schedule {
       const std::size_t usage = heap::usage();
       const Nanos due = mailbox.rests > 0 ? kForever : next_cycle_time(usage);
       if (os::now() >= due) {
-        cycle();
+        run_due_cycles();
         continue;
       }
       // A cancelled cycle is tried again by the clock, not by growth.
@@ -93,6 +95,11 @@ class Schedule {
     return heap::counters.quarantined_bytes.get() >= pace_.quarantine;
   }
 
+  // As if the quarantine were full.
+  [[nodiscard]] std::size_t usage_as_paced() const {
+    return heap::usage_outside_quarantine() + (config_.quarantine ? pace_.quarantine : 0);
+  }
+
   [[nodiscard]] Nanos next_cycle_time(std::size_t usage) const {
     if (mailbox.cycles_asked != mailbox.cycles_served) return 0;
     if (config_.stress || usage >= pace_.trigger || quarantine_is_full())
@@ -100,14 +107,14 @@ class Schedule {
     if (config_.period == kForever) return kForever;
     // Growth rings no bell short of the trigger, so a short period needs a look of its own.
     if (usage < pace_.grown) return os::now() + config_.period;
-    return last_cycle_end + std::max(config_.period, rest);
+    return std::max(period_began + config_.period, last_cycle_end + rest);
   }
 
-  [[nodiscard]] std::string_view trigger(bool forced) const {
+  [[nodiscard]] std::string_view trigger(Purpose purpose, bool forced) const {
     if (forced) return "forced";
     if (config_.stress) return "stress";
-    if (quarantine_is_full()) return "quarantine";
-    if (heap::usage() < pace_.trigger) return "period";
+    if (purpose == Purpose::kQuarantine) return "quarantine";
+    if (usage_as_paced() < pace_.trigger) return "period";
     return pace_.trigger < plan_pace(config_, baseline, {}).trigger ? "memory_limit" : "growth";
   }
 
@@ -122,65 +129,99 @@ class Schedule {
     return distrusted ? Mode::kPark : config_.mode;
   }
 
-  void cycle() {
+  [[nodiscard]] bool leaks_are_due() const {
+    const bool overdue = os::now() - period_began >= config_.period;
+    return usage_as_paced() >= (overdue ? pace_.grown : pace_.trigger);
+  }
+
+  void run_due_cycles() {
     const std::uint64_t asked = mailbox.cycles_asked;
-    const auto expect_to_remove = [&] {
-      baseline.leaking = can_remove_ || quarantine_is_full();
-      replan();
-      heap::policy.attention.set(pace_.hold_back);
-    };
-    const auto wake_waiters = [] { os::advance(mailbox.progress); };
-    const auto is_holding_back = [&] { return heap::usage() >= pace_.hold_back; };
-    if (quarantine_is_full() && cancelled_in_a_row_ == 0) expect_to_remove();
-    mailbox.in_cycle.set(true);
-    heap::policy.attention.set(pace_.hold_back);
-    const CycleRequest request{
-        config_,
-        safe_mode(),
-        next_cycle_number(),
-        found_leaks_ || heap::counters.quarantined_bytes.get() >= pace_.quarantine / 8,
-        asked != mailbox.cycles_served,
-        mailbox.give_up,
-        expect_to_remove,
-        wake_waiters,
-        is_holding_back,
-        processors_};
-    const CycleStart start{trigger(request.forced)};
-    const CycleOutcome outcome = run_cycle(request);
-    mailbox.in_cycle.set(false);
-    mailbox.last_cycle_gave_up.set(mailbox.give_up);
-    learn_from(outcome);
-    replan();
-    enter_in_ledger(request, outcome, start);
+    const bool forced = asked != mailbox.cycles_served;
+    const bool both = forced || config_.stress;
+    const bool is_off = config_.mode == Mode::kOff;
+    const bool for_quarantine = config_.quarantine && (both || is_off || quarantine_is_full());
+    const bool for_leaks = !is_off && (both || !for_quarantine || leaks_are_due());
+    if (for_quarantine) cycle(Purpose::kQuarantine, forced);
+    if (for_leaks && !mailbox.give_up) cycle(Purpose::kLeaks, forced);
     if (!mailbox.give_up) mailbox.cycles_served = asked;
     wake_waiters();
   }
 
-  void learn_from(const CycleOutcome& outcome) {
+  static void wake_waiters() { os::advance(mailbox.progress); }
+
+  void cycle(Purpose purpose, bool forced) {
+    const auto expect_to_remove = [&] {
+      baseline.leaking = can_remove_;
+      replan();
+      heap::policy.attention.set(pace_.hold_back);
+    };
+    const auto on_progress = [] { wake_waiters(); };
+    const auto is_holding_back = [&] { return heap::usage() >= pace_.hold_back; };
+    const CycleStart start{trigger(purpose, forced)};
+    baseline.releasing = cancelled_in_a_row_ == 0 &&
+                         (purpose == Purpose::kQuarantine ||
+                          (baseline.releasing && heap::counters.quarantined_bytes.get() > 0));
+    replan();
+    mailbox.in_cycle.set(true);
+    heap::policy.attention.set(pace_.hold_back);
+    const bool knows_live = purpose == Purpose::kLeaks && baseline.live != 0;
+    const CycleRequest request{
+        .config = config_,
+        .purpose = purpose,
+        .mode = safe_mode(),
+        .number = next_cycle_number(),
+        .expected_bytes =
+            baseline.roots + (knows_live ? baseline.live : heap::usage_outside_quarantine()),
+        .expects_leaks = found_leaks_,
+        .forced = forced,
+        .give_up = mailbox.give_up,
+        .on_leak_found = expect_to_remove,
+        .on_progress = on_progress,
+        .is_holding_back = is_holding_back,
+        .processors = processors_};
+    const CycleOutcome outcome = run_cycle(request);
+    mailbox.in_cycle.set(false);
+    mailbox.last_cycle_gave_up.set(mailbox.give_up);
+    learn_from(purpose, outcome);
+    replan();
+    enter_in_ledger(request, outcome, start);
+    wake_waiters();
+  }
+
+  void learn_from(Purpose purpose, const CycleOutcome& outcome) {
     last_cycle_end = os::now();
+    const bool sets_baseline = purpose == Purpose::kLeaks || config_.mode == Mode::kOff;
+    if (sets_baseline) period_began = last_cycle_end;
     if (!outcome.cancelled.empty()) {
       const Nanos longest = config_.stress ? 50 * kMillisecond : 10 * kSecond;
       if (!mailbox.give_up) {
         rest = std::clamp(rest * 2, kMillisecond, longest);
         ++cancelled_in_a_row_;
       }
-      baseline.leaking = false;
+      baseline.leaking = baseline.releasing = false;
       return;
     }
     // The program runs for at least as long as it was stopped, even with cycles back to back.
     rest = config_.stress ? outcome.stop_time : 0;
+    cancelled_in_a_row_ = 0;
+    const CycleRecord& record = outcome.record;
+    const std::size_t peak = heap::usage() + outcome.removed;
+    const std::size_t runway = peak - std::min(peak, record.heap_at_start);
+    baseline.roots = record.stacks + record.globals;
+    if (purpose == Purpose::kLeaks) return learn_of_leaks(outcome, runway);
+    baseline.freed_meanwhile = std::min(runway, outcome.released);
+    if (sets_baseline) baseline.usage = baseline.live = record.live;
+  }
+
+  void learn_of_leaks(const CycleOutcome& outcome, std::size_t runway) {
     const CycleRecord& record = outcome.record;
     found_leaks_ = is_worth_confirming(config_, record.leaked, record.live);
     if (!record.survey_only) can_remove_ = outcome.can_remove;
-    cancelled_in_a_row_ = 0;
-    const std::size_t peak = heap::usage() + outcome.removed;
-    const std::size_t lasting = can_remove_ ? outcome.removed : outcome.released;
-    baseline = {.usage = outcome.usage_marked - std::min(outcome.usage_marked, outcome.removed),
-                .live = record.live,
-                .roots = record.stacks + record.globals,
-                .runway = peak - std::min(peak, record.heap_at_start),
-                .parks = can_remove_ && found_leaks_ && config_.mode == Mode::kPark,
-                .leaking = lasting > pace_.headroom / 8};
+    baseline.usage = outcome.usage_marked - std::min(outcome.usage_marked, outcome.removed);
+    baseline.live = record.live;
+    baseline.runway = runway;
+    baseline.parks = can_remove_ && found_leaks_ && config_.mode == Mode::kPark;
+    baseline.leaking = can_remove_ && outcome.removed > pace_.headroom / 8;
   }
 
   const Config& config_;
@@ -196,7 +237,7 @@ class Schedule {
 }  // namespace
 
 void follow_schedule(const Config& config) {
-  if (last_cycle_end == 0) last_cycle_end = os::now();
+  if (period_began == 0) period_began = os::now();
   heap::page_heap.expect_idle_releases();
   Schedule(config).run();
 }

@@ -100,13 +100,14 @@ bool for_each_cached(Range memory, VisitRange visit) {
       visit);
 }
 
-long for_each_written(File pagemap, Range memory, bool protect, VisitRange visit) {
+long for_each_written(File pagemap, Range memory, WrittenScan how, VisitRange visit) {
   // An absent page is left unprotected, so it counts as written as soon as it appears.
   return scan(pagemap,
-              {.flags = kRequireRegistered | (protect ? std::uint64_t{kProtectMatches} : 0),
+              {.flags = kRequireRegistered | (how.protect ? std::uint64_t{kProtectMatches} : 0),
                .memory = memory,
                .all_of = kWritten,
-               .any_of = kPresent | kSwapped},
+               .any_of = how.all_present ? 0 : kPresent | kSwapped,
+               .reported = how.all_present ? std::uint64_t{kWritten} : 0},
               visit);
 }
 

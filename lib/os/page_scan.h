@@ -20,9 +20,15 @@ using VisitRange = FunctionRef<void(Range)>;
 // The kernel holds its lock on the mappings while it protects: about 0.2 ms for this much.
 inline constexpr std::size_t kMostToProtectAtOnce = 16 * kMiB;
 
+struct WrittenScan {
+  bool protect = false;
+  // The kernel walks the pages three times as fast, and takes any that is absent for written.
+  bool all_present = false;
+};
+
 // Pages written since they were last protected, in memory registered for asynchronous
 // write-protection. Returns 0 or a negated error: EPERM if part of it is not registered.
-[[nodiscard]] long for_each_written(File pagemap, Range memory, bool protect, VisitRange visit);
+[[nodiscard]] long for_each_written(File pagemap, Range memory, WrittenScan how, VisitRange visit);
 
 bool swap_is_in_use();
 

@@ -24,6 +24,7 @@ constexpr std::uint64_t kProtectAsynchronously = 1 << 15;
 constinit os::File device;
 constinit std::optional<bool> verdict;
 constinit heap::PageSet registered;
+constinit heap::PageSet populated;  // Known to have been in memory during this cycle.
 constinit Relaxed<bool> watches_roots;
 
 bool watch(Range memory) {
@@ -51,8 +52,8 @@ bool probe() {
   const Range pages = Range::sized(trial.start(), 2 * kPageSize);
   const auto written = [&](Range memory) {
     Range found;
-    const long error =
-        os::for_each_written(process_files.pagemap, memory, true, [&](Range run) { found = run; });
+    const long error = os::for_each_written(process_files.pagemap, memory, {.protect = true},
+                                            [&](Range run) { found = run; });
     return error == 0 ? found : Range{};
   };
   auto* bytes = pointer_to<volatile char>(pages.start);
@@ -77,11 +78,16 @@ bool probe() {
 bool collect_written(bool protect) {
   bool tracked = true;
   const auto scan = [&](Range piece) {
-    return os::for_each_written(process_files.pagemap, piece, protect,
-                                [&](Range run) { tracked &= unscanned.add(run); }) == 0;
+    bool has_gap = false;
+    populated.for_each_gap(piece, [&](Range) { has_gap = true; });
+    const auto note = [&](Range run) {
+      tracked &= unscanned.add(run);
+      populated.add(run);
+    };
+    return os::for_each_written(process_files.pagemap, piece, {protect, !has_gap}, note) == 0;
   };
   const auto collect = [&](Range run) {
-    for_each_piece(run, protect ? os::kMostToProtectAtOnce : run.size(), [&](Range piece) {
+    for_each_piece(run, os::kMostToProtectAtOnce, [&](Range piece) {
       if (scan(piece)) return;
       // Part of it was mapped afresh. The scan has protected what lies before that part, and has
       // not told us what it found there.
@@ -108,6 +114,7 @@ void end() {
   registered.for_each_member(heap::heap_range(), [](Range run) {
     for_each_piece(run, os::kMostToProtectAtOnce, unwatch);
     registered.remove(run);
+    populated.remove(run);
   });
   // The program may have moved or grown a root since. Only closing finds all that is registered.
   if (watches_roots.get()) {
@@ -149,6 +156,7 @@ void forget_uffd() {
   device = {};
   verdict.reset();
   registered.clear();
+  populated.clear();
 }
 
 }  // namespace gleaner::barrier

@@ -9,17 +9,22 @@ namespace {
 
 using heap::State;
 
-// A block that is freed meanwhile goes from the first kind to the second, and is not missed.
-std::uint64_t candidates_in(const heap::Span& span, std::size_t group) {
-  const std::uint64_t old = span.slots_that_are(group, State::kOld);
-  return old | span.slots_between(group, State::kQuarantined, State::kLeaked);
-}
+constexpr auto kNoAgeing = [](const heap::Span&, std::size_t) { return std::uint64_t{0}; };
 
 void note_occupied(const heap::Span& span, const SpanMarks& marks, std::size_t group) {
   if (heap::policy.quarantines) marks.occupied()[group] = ~span.free_slots(group);
 }
 
 }  // namespace
+
+std::uint64_t MarkTable::candidates_in(const heap::Span& span, std::size_t group) const {
+  if (is_for_quarantine_) {
+    return span.slots_between(group, State::kQuarantined, State::kHeld) & ~span.named()[group];
+  }
+  // A block that is freed meanwhile goes from the first kind to the second, and is not missed.
+  const std::uint64_t old = span.slots_that_are(group, State::kOld);
+  return old | span.slots_between(group, State::kQuarantined, State::kLeaked);
+}
 
 bool MarkTable::cover_heap() {
   const Range heap = heap::heap_range();
@@ -107,6 +112,11 @@ bool MarkTable::whiten_heap(MakeOld make_old) {
   return whole;
 }
 
+bool MarkTable::whiten_quarantine() {
+  is_for_quarantine_ = true;
+  return whiten_heap(kNoAgeing);
+}
+
 bool MarkTable::whiten_new(const heap::Span& span, MakeOld make_old) {
   if (span.stays_black || span.memory().end > covered().end) return true;
   SpanMarks* marks = marks_for(span);
@@ -134,8 +144,8 @@ bool MarkTable::whiten_new(const heap::Span& span, MakeOld make_old) {
 
 bool MarkTable::whiten_new_blocks(MakeOld make_old) {
   bool whole = cover_heap();
-  heap::for_each_span(
-      [&](heap::LockedSpan& span) { whole = whole && whiten_new(*span, make_old); });
+  const MakeOld chosen = is_for_quarantine_ ? MakeOld(kNoAgeing) : make_old;
+  heap::for_each_span([&](heap::LockedSpan& span) { whole = whole && whiten_new(*span, chosen); });
   return whole;
 }
 
@@ -150,6 +160,7 @@ void MarkTable::clear() {
     std::fill_n(latest_.data(), index_.unit_count, 0);
   }
   arena_.wipe(align_up(arena_used_ * 2, kMostToKeep));
+  is_for_quarantine_ = false;
   arena_used_ = 0;
   index_ = {};
 }
@@ -157,6 +168,7 @@ void MarkTable::clear() {
 void MarkTable::forget() {
   units_.wipe();
   latest_.wipe();
+  is_for_quarantine_ = false;
   arena_used_ = 0;
   index_ = {};
 }

@@ -104,8 +104,11 @@ class MarkTable {
   // Makes every allocated block old and white. False if there is no memory for the marks.
   [[nodiscard]] bool whiten_heap(MakeOld make_old = kPlainAgeing);
 
-  // Does the same for the blocks allocated since the last whitening, so that those that have died
-  // already are neither scanned nor kept. Nothing may be grey.
+  // Turns only the quarantined blocks white, and ages none. All others then count as reachable.
+  [[nodiscard]] bool whiten_quarantine();
+
+  // Does as the last of those two for the blocks allocated since the last whitening, so that those
+  // that have died already are neither scanned nor kept. Nothing may be grey.
   //
   // Invariant [whitened-after-clean]: every page that may point to such a block is yet to be
   // scanned. So the last whitening came after the barrier's last cleaning but one, or all memory is
@@ -157,6 +160,7 @@ class MarkTable {
   void add_to_index(const SpanMarks& marks);
   bool whiten(heap::LockedSpan& span, MakeOld make_old);
   bool whiten_new(const heap::Span& span, MakeOld make_old);
+  [[nodiscard]] std::uint64_t candidates_in(const heap::Span& span, std::size_t group) const;
 
   Index index_;
   os::Table<Unit> units_{heap::kMaxUnits + 1};
@@ -164,6 +168,7 @@ class MarkTable {
   os::Table<std::uint32_t> latest_{heap::kMaxUnits};
   os::Region arena_{os::kMaxHeapBytes / 32};
   std::size_t arena_used_ = 0;
+  bool is_for_quarantine_ = false;
 };
 
 }  // namespace gleaner::scanner

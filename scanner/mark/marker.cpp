@@ -19,14 +19,6 @@ void Marker::aim(bool segments) {
   settings_.segments = segments;
 }
 
-void Marker::shade(SpanMarks& marks, std::size_t group, std::uint64_t slots) {
-  slots &= marks.groups()[group].white;
-  if (slots == 0) return;
-  marks.groups()[group].white &= ~slots;
-  lead_.grey.push_if(marks.grey_groups == 0, marks);
-  marks.grey_groups |= bit(group);
-}
-
 bool Marker::rescan_next_slice(Tracer& tracer) {
   if (!has_slices_.get()) return false;
   Range slice;

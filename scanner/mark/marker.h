@@ -34,9 +34,6 @@ class Marker {
   // Looks for pointers in memory that is safe to read.
   void scan(Range memory) { lead_.scan_now(memory); }
 
-  // Turns the chosen white slots of a group grey.
-  void shade(SpanMarks& marks, std::size_t group, std::uint64_t slots);
-
   // Scans what is not white on `pages`, removing them, and then until nothing is grey. If it was
   // stopped it can be called again to go on. It faults if the program protects a block meanwhile.
   Result trace(heap::PageSet& pages, Nanos deadline = kForever, const Help* help = nullptr);

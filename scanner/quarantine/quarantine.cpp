@@ -72,20 +72,19 @@ std::size_t bytes_in(const heap::Span& span, State state) {
 
 }  // namespace
 
-void shade_from_leaks(const MarkTable& table, Marker& marker) {
-  table.for_each([&](SpanMarks& marks) {
+void give_up_named_blocks(const MarkTable& table) {
+  table.for_each([&](const SpanMarks& marks) {
     if (marks.white_count == 0) return;
     const heap::LockedSpan span(marks.start);
     if (!span || !marks.describes(*span)) return;
     for (std::size_t group = 0; group < span->groups(); ++group) {
-      // What only parked memory names becomes a leak, and so holds what it points to in turn.
-      heap::release_from_quarantine(*span, group,
-                                    marks.groups()[group].white & span->named()[group]);
-      marker.shade(
-          marks, group,
-          span->slots_that_are(group, State::kOld) | span->slots_that_are(group, State::kLeaked));
+      const std::uint64_t chosen = marks.groups()[group].white & span->named()[group];
+      if (chosen != 0) heap::release_from_quarantine(*span, group, chosen);
     }
   });
+}
+
+void scan_written_parked_pages(Marker& marker) {
   const auto scan = [&](Range copy) { marker.scan(copy); };
   roots::CarefulReader reader(scan);
   heap::parked_pages.for_each_member(heap::heap_range(), [&](Range parked) {

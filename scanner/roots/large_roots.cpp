@@ -27,7 +27,7 @@ bool can_be_watched(const Mapping& mapping) {
 
 bool for_each_written(Range memory, Range whole, bool protect, FunctionRef<void(Range)> visit) {
   // A pointer may straddle the edge of a page.
-  return os::for_each_written(world::process_files.pagemap, memory, protect, [&](Range run) {
+  return os::for_each_written(world::process_files.pagemap, memory, {protect}, [&](Range run) {
            visit(Range{run.start - sizeof(Address), run.end + sizeof(Address)}.within(whole));
          }) == 0;
 }

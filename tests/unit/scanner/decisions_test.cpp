@@ -163,6 +163,19 @@ TEST_CASE("the quarantine holds half the least growth, and a sixteenth of the he
   CHECK(plan_pace(config, baseline, {}).quarantine == 108 * kMiB);
 }
 
+TEST_CASE("the quarantine of a program that frees fast grows, but not past the headroom") {
+  Config config = defaults();
+  config.quarantine = true;
+  const auto budget = [&](std::size_t freed_meanwhile) {
+    const Baseline baseline{
+        .usage = 1600 * kMiB, .live = 1600 * kMiB, .freed_meanwhile = freed_meanwhile};
+    return plan_pace(config, baseline, {}).quarantine / kMiB;
+  };
+  CHECK(budget(10 * kMiB) == 108);
+  CHECK(budget(100 * kMiB) == 400);
+  CHECK(budget(kGiB) == 1600);
+}
+
 TEST_CASE("whatever the settings, the levels are in order and a wait is short") {
   Random random(1);
   const auto any_size = [&] { return random.next() >> random.between(24, 63); };
