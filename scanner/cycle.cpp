@@ -26,9 +26,7 @@ class Cycle {
 
   CycleOutcome run() {
     const Nanos start = os::now();
-    const bool confirmed = begin() &&
-                           (skips_survey() || (marking_.survey() && is_worth_going_on())) &&
-                           marking_.confirm(*barrier_, expected_bytes_);
+    const bool confirmed = begin() && survey() && marking_.confirm(*barrier_, expected_bytes_);
     record_.remark_stops += account_for_stops(outcome_);
     record_.concurrent = os::now() - start - record_.arming_stops - record_.remark_stops;
     record_.heap_at_end = heap::usage();
@@ -62,15 +60,17 @@ class Cycle {
     return whitened;
   }
 
-  // Stress takes both ways in turn.
-  [[nodiscard]] bool skips_survey() const {
+  // Returns whether the cycle goes on.
+  bool survey() {
     if (is_last_ || !seeks_leaks_) return true;
-    return request_.config.stress ? request_.number % 4 >= 2
-                                  : request_.forced || request_.expects_leaks;
+    // Stress takes both ways in turn.
+    if (request_.config.stress) return request_.number % 4 >= 2 || marking_.survey();
+    if (request_.forced) return true;
+    if (request_.expects_leaks) return !barrier_was_costly() || marking_.survey();
+    return marking_.survey() && is_worth_going_on();
   }
 
   bool is_worth_going_on() {
-    if (request_.config.stress) return true;
     // A table that moves as it is surveyed hides all that it holds, but hardly several times
     // running.
     constexpr int kSecondLooks = 4;
@@ -133,7 +133,6 @@ class Cycle {
           parking::park_leaks({request_.config, request_.number, request_.forced, request_.give_up,
                                request_.on_progress});
       separate_stuck_classes(parked.stuck, tally.reached);
-      if (parked.parked > 0) heap::policy.keeps_bins_together.set(true);
       record_.parked = parked.parked;
       outcome_.removed += parked.removed;
       outcome_.can_remove = parked.disk_works;

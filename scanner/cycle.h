@@ -3,7 +3,7 @@
 // 1. begin     Blocks that came back from disk rejoin the heap, and every block turns white.
 // 2. survey    Mark from the roots while the program runs, with no barrier. What stays white is
 //              only a candidate. If there is little of it, the cycle ends here, unnoticed.
-//              A cycle that is sure to go on leaves this until the barrier is on.
+//              A cycle that is sure to go on leaves this until the barrier is on, if that is cheap.
 // 3. confirm   Turn the barrier on, and scan all black memory again for pointers to white blocks.
 //              Repeat over the pages dirtied meanwhile, while that makes them fewer. If much was
 //              allocated meanwhile, that turns white first.

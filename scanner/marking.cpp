@@ -28,11 +28,17 @@ constexpr int kMostFailedStops = 3;
 
 // What the roots took in the last pause, which the dirty pages must leave room for.
 constinit Nanos root_time = 0;
+constinit bool was_costly = false;
 
 // Bytes that are scanned in a nanosecond, at best: see the benchmark `data`. A stop that runs out
 // of time lowers what is tried, and that then creeps back.
 constexpr std::size_t kScanSpeed = 6;
 constinit std::size_t most_for_one_stop = os::kMaxHeapBytes;
+
+// Stops that follow at once are one long stop to the program. A sleep would take far too long.
+void let_program_run(Nanos since, Nanos length) {
+  while (os::now() - since < std::min(length, kMillisecond / 8)) cpu::spin_hint();
+}
 
 std::size_t count_unscanned_pages() {
   std::size_t bytes = 0;
@@ -79,12 +85,16 @@ Marking::Result Marking::try_one_stop(std::size_t expected_bytes) {
   // Spans that hold only garbage have to be looked at too.
   const std::size_t bytes = expected_bytes + heap::page_heap.active_bytes() / 32;
   most_for_one_stop = std::min(most_for_one_stop + most_for_one_stop / 64, os::kMaxHeapBytes);
-  const bool fits = bytes < most_for_one_stop &&
-                    bytes / kScanSpeed < static_cast<std::size_t>(request_.config.pause);
+  const auto fits = [&](std::size_t size) {
+    return size < most_for_one_stop &&
+           size / kScanSpeed < static_cast<std::size_t>(request_.config.pause);
+  };
   // Stress is there to try the barrier.
-  if (!fits || (request_.config.stress && request_.number % 7 != 0)) return Result::kOutOfTime;
+  if (!fits(bytes) || (request_.config.stress && request_.number % 7 != 0))
+    return Result::kOutOfTime;
   roots::survey_queues();
   if (const Result cleaned = clean(barrier::kNone); cleaned != Result::kDone) return cleaned;
+  if (!fits(record_.stacks + record_.globals)) return Result::kOutOfTime;
   const Result result = remark(barrier::kNone, false);
   record_.remark_stops += account_for_stops(outcome_);
   if (result == Result::kOutOfTime) most_for_one_stop = bytes / 4 * 3;
@@ -105,10 +115,12 @@ bool Marking::confirm(const Barrier& preferred, std::size_t expected_bytes) {
     const bool insist = attempt > kAttemptsBeforeInsisting;
     // A call that is made to wait may hold the heap's locks, as fork does.
     may_whiten_ &= !insist;
+    const Nanos start = os::now();
     const bool began = barrier.begin(insist);
     record_.arming_stops += account_for_stops(outcome_);
     const Result result = began ? converge(barrier) : Result::kSpoiled;
     record_.remark_stops += account_for_stops(outcome_);
+    was_costly = barrier.time_in_faults() > (os::now() - start) / 4;
     barrier.end();
     roots::stop_watching_large_roots();
     if (result != Result::kSpoiled) return result == Result::kDone;
@@ -117,13 +129,25 @@ bool Marking::confirm(const Barrier& preferred, std::size_t expected_bytes) {
 }
 
 Marking::Result Marking::converge(const Barrier& barrier) {
-  for (setbacks_ = 0;; ++setbacks_) {
-    if (const Result cleaned = clean(barrier); cleaned != Result::kDone) return cleaned;
-    const bool may_overrun = setbacks_ >= kMostSetbacks || &barrier == &barrier::kNone;
-    if (const Result result = remark(barrier, may_overrun); result != Result::kOutOfTime) {
-      return result;
-    }
+  setbacks_ = 0;
+  Result result = clean(barrier);
+  for (std::size_t before = SIZE_MAX / 4; result == Result::kDone;) {
+    result = remark(barrier, setbacks_ >= kMostSetbacks || &barrier == &barrier::kNone);
+    if (result != Result::kOutOfTime) return result;
+    if (record_.dirty_pages * 4 >= std::exchange(before, record_.dirty_pages) * 3) ++setbacks_;
+    result = barrier.listing_cleans ? catch_up(barrier) : clean(barrier);
   }
+  return result;
+}
+
+// After a remark that has cleaned more pages than it could scan.
+Marking::Result Marking::catch_up(const Barrier& barrier) {
+  const Nanos resumed = os::now();
+  roots::clean_large_roots(barrier.watch_root);
+  roots::scan_cleaned_roots([&](Range root) { marker_.scan(root); });
+  const Result result = trace_beside_program();
+  let_program_run(resumed, request_.config.pause / 8);
+  return result;
 }
 
 // Once a round has gone without, no later one may: see [whitened-after-clean].
@@ -161,23 +185,27 @@ Marking::Result Marking::clean(const Barrier& barrier) {
       continue;
     }
     const Nanos start = os::now();
-    const Result traced = setbacks_ < 2 ? trace(kForever) : trace_with_brakes();
+    const Result traced = trace_beside_program();
     // A page takes about as long to scan as the fault that dirties it.
     const bool was_brief = os::now() - round_began < request_.config.pause / 2;
     if (traced != Result::kDone || pages <= kFewPages || was_brief) return traced;
     if (pages * 3 > std::exchange(before, pages) * 2) {
-      // A remark would take about as long as this round did.
-      if (os::now() - start <= request_.config.pause || setbacks_ >= kMostSetbacks) return traced;
+      // A remark would take about as long as this round did. One that cleans is of use anyway.
+      const Nanos bearable = request_.config.pause * (barrier.listing_cleans ? 8 : 1);
+      if (os::now() - start <= bearable || setbacks_ >= kMostSetbacks) return traced;
       ++setbacks_;
     }
   }
 }
 
-// The program dirties pages as fast as we clean them. So it runs only in slices, which are
-// shorter after each setback.
-Marking::Result Marking::trace_with_brakes() {
+// A program that dirties pages as fast as we clean them runs only in slices, which are shorter
+// after each setback.
+Marking::Result Marking::trace_beside_program() {
+  if (setbacks_ < 2) return trace(kForever);
   const Nanos target = request_.config.pause;
-  const Nanos slice = std::max(2 * target >> setbacks_, 30 * kMicrosecond);
+  // A thread takes half of this to wake.
+  constexpr Nanos kShortestSlice = 100 * kMicrosecond;
+  const Nanos slice = std::max(2 * target >> setbacks_, kShortestSlice);
   for (;;) {
     if (const Result result = trace(os::now() + slice); result != Result::kOutOfTime) return result;
     const world::StoppedWorld stopped;
@@ -189,8 +217,17 @@ Marking::Result Marking::trace_with_brakes() {
 
 Marking::Result Marking::remark(const Barrier& barrier, bool may_overrun) {
   may_whiten_ = false;
+  bool tracked = true;
+  // Gathering many threads takes long enough for the others to dirty too much.
+  const auto one_more_round = [&] {
+    tracked = barrier.clean();
+    trace(os::now() + 2 * request_.config.pause);
+  };
+  const world::StoppedWorld stopped(nullptr, one_more_round);
+  if (!outcome_.cancelled.empty()) return Result::kCancelled;
+  if (!tracked) return Result::kSpoiled;
   world_is_stopped_ = true;
-  const Result result = remark(world::StoppedWorld(), barrier, may_overrun);
+  const Result result = remark(stopped, barrier, may_overrun);
   world_is_stopped_ = false;
   return result;
 }
@@ -279,6 +316,8 @@ bool Marking::cancel(std::string_view why) {
   outcome_.cancelled = why;
   return false;
 }
+
+bool barrier_was_costly() { return was_costly; }
 
 Nanos account_for_stops(CycleOutcome& outcome) {
   const world::StopTimes times = world::take_stop_times();

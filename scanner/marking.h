@@ -33,13 +33,14 @@ class Marking {
   Result try_one_stop(std::size_t expected_bytes);
   Result converge(const Barrier& barrier);
   Result clean(const Barrier& barrier);
+  Result catch_up(const Barrier& barrier);
   Result remark(const Barrier& barrier, bool may_overrun);
   Result remark(const world::StoppedWorld& stopped, const Barrier& barrier, bool may_overrun);
   bool whiten_new_blocks();
   bool note_whitening(bool whole);
   Result trace(Nanos deadline);
   [[nodiscard]] std::size_t threads_wanted() const;
-  Result trace_with_brakes();
+  Result trace_beside_program();
   bool accept(const roots::RootScan& roots);
   void verify(const world::StoppedWorld& stopped) const;
 
@@ -57,6 +58,10 @@ class Marking {
   int failed_stops_ = 0;
   bool read_everything_ = false;
 };
+
+// Whether the last barrier slowed the program so much that a survey is worth making first, even if
+// there are sure to be leaks.
+bool barrier_was_costly();
 
 // Enters the stops since the last call in `outcome`, and returns the time that they took.
 Nanos account_for_stops(CycleOutcome& outcome);

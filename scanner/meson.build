@@ -40,6 +40,7 @@ core_sources += files(
   'schedule.cpp',
   'sweeper.cpp',
   'world/fault_guard.cpp',
+  'world/quiet_threads.cpp',
   'world/ring_wait.cpp',
   'world/signal_actions.cpp',
   'world/stopped_world.cpp',

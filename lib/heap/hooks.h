@@ -59,6 +59,7 @@ struct ClassPolicy {
   Relaxed<Scrub> scrub;
   // If not zero, allocations go to a lane chosen by their call site and this number.
   Relaxed<std::uint8_t> lane_salt;
+  Relaxed<bool> was_parked;  // Some of its blocks have been.
 };
 
 // A request of `from` bytes or more gets one byte extra. A pointer just past such a block still
@@ -76,7 +77,6 @@ struct Policy {
   bool quarantines = false;      // Set before the first allocation too.
   Relaxed<std::size_t> attention{SIZE_MAX};
   Relaxed<std::size_t> quarantine_budget{SIZE_MAX};
-  Relaxed<bool> keeps_bins_together;  // Once something has been parked.
   // Of being sampled, for each byte of a slot. Zero until sampling starts, and then fixed.
   Relaxed<Chance> chance_per_byte;
   std::array<ClassPolicy, kClassCount> classes{};

@@ -39,6 +39,8 @@ Range take_beside_own_kind(BinId bin, PageHeap::Request request) {
   }
   // Memory that is resident already comes first.
   if (page_heap.dirty_bytes() >= bytes) return take_memory(request);
+  // Parking part of a huge page frees nothing until the kernel is short of memory.
+  request.density = Density::kSparse;
   request.units *= kUnitsSetAside / request.units;
   request.zeroed = true;
   const Range run = page_heap.take(request);
@@ -53,7 +55,7 @@ Range take_beside_own_kind(BinId bin, PageHeap::Request request) {
 
 Range memory_for_span(BinId bin, const PageHeap::Request& request) {
   const bool together = bin.size_class() != kLargeClass && request.density == Density::kDense &&
-                        policy.keeps_bins_together.get();
+                        policy.classes[bin.size_class()].was_parked.get();
   return together ? take_beside_own_kind(bin, request) : take_memory(request);
 }
 

@@ -19,6 +19,15 @@ constexpr timespec to_timespec(Nanos time) { return {time / kSecond, time % kSec
 Nanos now(clockid_t clock = CLOCK_MONOTONIC);
 void find_fast_clock();
 
+// For any thread of this process. Zero if it cannot be had.
+inline Nanos cpu_time_of(int thread) {
+  constexpr unsigned kExactForOneThread = 6;
+  timespec time{};
+  call(SYS_clock_gettime,
+       static_cast<clockid_t>(~static_cast<unsigned>(thread) << 3 | kExactForOneThread), &time);
+  return to_nanos(time);
+}
+
 inline void sleep_for(Nanos time) {
   const timespec span = to_timespec(time);
   call(SYS_nanosleep, &span, nullptr);

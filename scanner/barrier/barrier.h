@@ -24,11 +24,16 @@ struct Barrier {
   bool (*begin)(bool insist);
   // Moves the dirty pages to `unscanned`, and watches them again.
   bool (*clean)();
-  // Adds the dirty pages to `unscanned`. They stay dirty.
+  // Adds the dirty pages to `unscanned`.
   bool (*list_dirty)(const world::StoppedWorld&);
   void (*end)();
   // Adds memory outside the heap to what the kernel watches. Not every barrier can.
   bool (*watch_root)(Range) = nullptr;
+  // Whether list_dirty does all that `clean` does. If not, the pages stay dirty.
+  bool listing_cleans = false;
+  // Roughly the time that the program's threads have lost to it since `begin`, where that can be
+  // much.
+  Nanos (*time_in_faults)() = [] { return Nanos{0}; };
 };
 
 extern const Barrier kMprotect;

@@ -138,6 +138,7 @@ constinit const Barrier kMprotect{
     .clean = protect_dirty_pages,
     .list_dirty = [](const world::StoppedWorld&) { return list_unprotected_pages(); },
     .end = lift_protection,
+    .time_in_faults = time_in_faults,
 };
 
 bool calls_can_be_trapped() {

@@ -25,6 +25,7 @@ constinit PageSet held_pages;
 constinit std::size_t islands = 0;
 constinit std::size_t held_islands = 0;
 constinit std::size_t island_budget = 0;
+constinit Relaxed<Nanos> faults;
 
 // Counts the times that anything was made writable, to tell a stale fault from a real one.
 constinit Relaxed<std::uint64_t> changes;
@@ -100,6 +101,7 @@ void prepare_protection(std::size_t spare_mappings) {
   held_pages.remove(heap::heap_range());
   island_budget = std::min(kMostIslands, spare_mappings / 8);
   islands = held_islands = 0;
+  faults.set(0);
 }
 
 void start_protecting() { protecting = true; }
@@ -161,11 +163,17 @@ void unprotect_early(Range memory) {
 
 bool absorb_write_fault(Address address) {
   if (!heap::heap_range().contains(address)) return false;
+  faults.add(1);
   unprotect(HeldByProgram(), Range::sized(address, 1));
   // Another thread may have made the page writable since the fault. If nothing at all has changed
   // since this thread last tried, the fault is the program's own.
   const std::uint64_t now = changes.get();
   return std::exchange(changes_at_last_fault, now) != now;
+}
+
+Nanos time_in_faults() {
+  constexpr Nanos kFaultTime = 10 * kMicrosecond;
+  return faults.get() * kFaultTime;
 }
 
 void protection_after_fork() {

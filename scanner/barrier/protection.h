@@ -6,6 +6,7 @@
 #pragma once
 
 #include "lib/base/address.h"
+#include "lib/base/units.h"
 #include "lib/os/signals.h"
 
 namespace gleaner::barrier {
@@ -15,6 +16,7 @@ void prepare_protection(std::size_t spare_mappings);
 void start_protecting();
 bool protect_dirty_pages();
 bool list_unprotected_pages();
+Nanos time_in_faults();
 
 bool is_protecting();
 

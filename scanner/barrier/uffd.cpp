@@ -75,7 +75,7 @@ bool probe() {
 }
 
 // All pages of memory that has just been registered count as written.
-bool collect_written(bool protect) {
+bool collect_written() {
   bool tracked = true;
   const auto scan = [&](Range piece) {
     bool has_gap = false;
@@ -84,15 +84,15 @@ bool collect_written(bool protect) {
       tracked &= unscanned.add(run);
       populated.add(run);
     };
-    return os::for_each_written(process_files.pagemap, piece, {protect, !has_gap}, note) == 0;
+    return os::for_each_written(process_files.pagemap, piece,
+                                {.protect = true, .all_present = !has_gap}, note) == 0;
   };
   const auto collect = [&](Range run) {
     for_each_piece(run, os::kMostToProtectAtOnce, [&](Range piece) {
       if (scan(piece)) return;
       // Part of it was mapped afresh. The scan has protected what lies before that part, and has
       // not told us what it found there.
-      tracked &= (!protect || unscanned.add(piece)) && registered.add(piece) && watch(piece) &&
-                 scan(piece);
+      tracked &= unscanned.add(piece) && registered.add(piece) && watch(piece) && scan(piece);
     });
   };
   heap::page_heap.for_each_run_of_active_chunks([&](Range run) {
@@ -128,14 +128,16 @@ void end() {
 constinit const Barrier kUffd{
     .name = "uffd",
     .begin = [](bool) { return device.is_open() || open_device(); },
-    .clean = [] { return collect_written(true); },
-    .list_dirty = [](const world::StoppedWorld&) { return collect_written(false); },
+    .clean = collect_written,
+    .list_dirty = [](const world::StoppedWorld&) { return collect_written(); },
     .end = end,
     .watch_root =
         [](Range root) {
           watches_roots.set(true);
           return watch(root);
         },
+    // With no thread running, the kernel need not interrupt other processors to protect pages.
+    .listing_cleans = true,
 };
 
 bool uffd_works() {

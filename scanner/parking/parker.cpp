@@ -246,6 +246,7 @@ class Parker {
       bool wholly_parked = false;
       heap::parked_pages.for_each_member(span->memory(), [&](Range pages) {
         span->change(span->slots_in(pages), State::kLeaked, State::kParked);
+        heap::policy.classes[span->size_class].was_parked.set(true);
         wholly_parked = pages == span->memory();
       });
       const heap::Census census = span->census();

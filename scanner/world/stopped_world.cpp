@@ -13,6 +13,7 @@
 #include "scanner/live/server.h"
 #include "scanner/world/interruptions.h"
 #include "scanner/world/process_files.h"
+#include "scanner/world/quiet_threads.h"
 #include "scanner/world/ring_wait.h"
 #include "scanner/world/signal_actions.h"
 
@@ -36,6 +37,7 @@ constexpr std::uint64_t ticket_of(std::uint32_t stop, Stage stage) {
 
 constinit os::Table<StoppedThread> table{kMostThreads};
 constinit os::Futex stop_in_force{0};
+constinit os::Futex stop_of_quiet_threads{0};
 constinit os::Futex unanswered{0};
 constinit Relaxed<StoppedWorld::Errand> current_errand;
 constinit Relaxed<bool> errand_refused;
@@ -55,6 +57,7 @@ void wait_out_stop(Address value, cpu::Context context) {
   std::uint64_t asked = ticket_of(stop, kAsked);
   if (!thread.ticket.compare_exchange_strong(asked, ticket_of(stop, kAnswering))) return;
 
+  os::Futex& in_force = thread.is_quiet ? stop_of_quiet_threads : stop_in_force;
   thread.frame = context.frame();
   thread.thread_pointer = cpu::thread_pointer();
   if (const auto errand = current_errand.get(); errand != nullptr && !errand(context)) {
@@ -62,7 +65,7 @@ void wait_out_stop(Address value, cpu::Context context) {
   }
   thread.ticket = ticket_of(stop, kSettled);
   if (--unanswered == 0) os::wake(unanswered);
-  while (stop_in_force == stop) os::wait_while(stop_in_force, stop);
+  while (in_force == stop) os::wait_while(in_force, stop);
 }
 
 bool answer(siginfo_t& info, cpu::Context context) {
@@ -162,9 +165,10 @@ bool is_still_exempt(int thread) {
 }
 
 // Returns false if the signal was refused.
-bool ask(int id, std::size_t index) {
+bool ask(int id, std::size_t index, bool is_quiet) {
   StoppedThread& thread = table[index];
   thread.id = id;
+  thread.is_quiet = is_quiet;
   thread.frame = nullptr;
   ++unanswered;
   thread.ticket = ticket_of(stop_number, kAsked);
@@ -189,7 +193,7 @@ bool has_missed_its_time(StoppedThread& thread, Nanos began) {
 
 }  // namespace
 
-StoppedWorld::StoppedWorld(Errand errand) {
+StoppedWorld::StoppedWorld(Errand errand, FunctionRef<void()> meanwhile) {
   claim_signal(kStopSignal, answer);
   adopt_handlers();
   if (straggler != 0 && still_ignores_signal(straggler)) {
@@ -202,16 +206,16 @@ StoppedWorld::StoppedWorld(Errand errand) {
   current_errand.set(errand);
   errand_refused.set(false);
   unanswered = 0;
-  stop_in_force = stop_number;
+  stop_in_force = stop_of_quiet_threads = stop_number;
   known.clear();
   // Stopped threads start no others, so a listing that shows none new is complete.
-  while (ask_new_threads() && await_answers()) {
+  while (ask_new_threads(meanwhile) && await_answers()) {
   }
   if (failure_.empty() && errand_failed()) failure_ = "a thread could not be prepared";
 }
 
 // Returns false when there are none, or on failure.
-bool StoppedWorld::ask_new_threads() {
+bool StoppedWorld::ask_new_threads(FunctionRef<void()> meanwhile) {
   const std::size_t before = known.size();
   // One system call usually settles it, provided that no exempt thread has made way for a new one.
   const auto stopped = std::ranges::count_if(threads(), &StoppedThread::frame);
@@ -219,15 +223,27 @@ bool StoppedWorld::ask_new_threads() {
 
   const std::optional<std::size_t> listed = list_new_threads();
   if (!listed) return fail("the threads cannot be listed in /proc");
+  const std::span<int> fresh(known.begin() + before, known.end());
+  const std::size_t quiet = began_ == 0 ? put_quiet_threads_first(fresh) : 0;
   if (began_ == 0) began_ = os::now();
-  for (std::size_t index = before; index < known.size(); ++index) {
-    if (!is_still_exempt(known[index]) && !ask(known[index], asked_++)) {
-      return fail("the signal that stops threads was refused");
-    }
+  if (quiet > 0) {
+    if (!ask_all(fresh.first(quiet), true) || !await_answers()) return false;
+    meanwhile();
+    began_ = os::now();
   }
+  if (!ask_all(fresh.subspan(quiet), false)) return false;
   std::ranges::sort(known);
   // A listing skips threads when one exits as it is read.
   return known.size() > before || listed != count_threads();
+}
+
+bool StoppedWorld::ask_all(std::span<const int> ids, bool are_quiet) {
+  for (const int id : ids) {
+    if (!is_still_exempt(id) && !ask(id, asked_++, are_quiet)) {
+      return fail("the signal that stops threads was refused");
+    }
+  }
+  return true;
 }
 
 bool StoppedWorld::await_answers() {
@@ -259,8 +275,10 @@ StoppedWorld::~StoppedWorld() {
   for (std::uint32_t left = 0; (left = unanswered) != 0;) os::wait_while(unanswered, left);
   if (began_ == 0) return;
   const Nanos length = os::now() - began_;
-  stop_in_force = 0;
-  os::wake(stop_in_force);
+  for (os::Futex* in_force : {&stop_in_force, &stop_of_quiet_threads}) {
+    *in_force = 0;
+    os::wake(*in_force);
+  }
   times = {times.count + 1, times.total + length, std::max(times.longest, length)};
 }
 
@@ -290,7 +308,7 @@ bool program_is_alive() {
 }
 
 void forget_stops() {
-  stop_in_force = unanswered = 0;
+  stop_in_force = stop_of_quiet_threads = unanswered = 0;
   straggler = 0;
   exempt.clear();
   times = {};

@@ -1,5 +1,8 @@
 // Stops every thread of the program inside a signal handler. Only the collector uses it.
 //
+// Where many threads are quiet, those are gathered first and let go last, so that the busy ones do
+// not wait for them. A stop's time is that of the busy ones.
+//
 // Invariant [no-locks-in-pause]: a stopped thread may hold any of the heap's locks, so the
 // collector takes none while a StoppedWorld exists.
 #pragma once
@@ -8,6 +11,7 @@
 #include <span>
 #include <string_view>
 
+#include "lib/base/function_ref.h"
 #include "lib/base/units.h"
 #include "lib/os/cpu.h"
 
@@ -16,6 +20,7 @@ namespace gleaner::world {
 struct StoppedThread {
   std::atomic<std::uint64_t> ticket;  // The stop's number, and how far the answer has got.
   int id;
+  bool is_quiet;
   void* frame;  // Null for a thread that has exited, or that runs only in the kernel.
   Address thread_pointer;
 };
@@ -25,7 +30,10 @@ class [[nodiscard]] StoppedWorld {
   // Each thread runs this in its handler. If one returns false, the stop fails.
   using Errand = bool (*)(cpu::Context);
 
-  explicit StoppedWorld(Errand errand = nullptr);
+  // `meanwhile` runs if quiet threads are gathered, before the others are stopped. It keeps
+  // [no-locks-in-pause] too.
+  explicit StoppedWorld(
+      Errand errand = nullptr, FunctionRef<void()> meanwhile = [] {});
   StoppedWorld(const StoppedWorld&) = delete;
   ~StoppedWorld();
 
@@ -36,7 +44,8 @@ class [[nodiscard]] StoppedWorld {
   [[nodiscard]] std::span<const StoppedThread> threads() const;
 
  private:
-  bool ask_new_threads();
+  bool ask_new_threads(FunctionRef<void()> meanwhile);
+  bool ask_all(std::span<const int> ids, bool are_quiet);
   bool await_answers();
   bool fail(std::string_view why);
 
