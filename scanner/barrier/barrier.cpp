@@ -49,6 +49,16 @@ const Barrier& choose(BarrierKind wanted) {
   return chosen;
 }
 
+const Barrier& foresee(BarrierKind wanted) {
+  // An earlier collector's descriptors have gone with it.
+  forget_uffd();
+  world::process_files = {};
+  const Barrier& chosen = world::process_files.open() ? choose(wanted) : kNone;
+  close_uffd();
+  world::process_files.close();
+  return chosen;
+}
+
 void forget() {
   forget_uffd();
   unscanned.clear();

@@ -43,6 +43,10 @@ extern const Barrier kNone;
 // The cheapest that works, or the one asked for. If that does not work, it says so once.
 const Barrier& choose(BarrierKind wanted);
 
+// What a collector would choose now. It is for a thread of the program's, while there is no
+// collector, and leaves no descriptor open.
+const Barrier& foresee(BarrierKind wanted);
+
 // For a new collector.
 void forget();
 

@@ -154,6 +154,8 @@ std::string_view why_uffd_fails() {
                                          : "/proc/self/pagemap is closed";
 }
 
+void close_uffd() { device.close(); }
+
 void forget_uffd() {
   device = {};
   verdict.reset();

@@ -9,6 +9,7 @@ namespace gleaner::barrier {
 bool uffd_works();
 std::string_view why_uffd_fails();
 
+void close_uffd();
 void forget_uffd();
 
 }  // namespace gleaner::barrier

@@ -31,6 +31,11 @@ struct ProcessFiles {
     proc.close();  // It is only an empty directory, and may yet be mounted on.
     return false;
   }
+
+  void close() {
+    for (os::File* file : {&proc, &tasks, &maps, &pagemap, &memory}) file->close();
+    *this = {};
+  }
 };
 
 inline constinit ProcessFiles process_files;
