@@ -148,6 +148,7 @@ ALL = [
     Scenario("pointer_in_the_red_zone"),
     Scenario("pointer_in_any_vector_lane"),
     Scenario("threads_shuffle_the_only_pointers"),
+    Scenario("quiet_threads_shuffle_beside_a_busy_one"),
     Scenario("pointers_move_while_the_heap_grows", verify=False),
     # kernel_pointers.cpp
     Scenario("pointer_in_epoll_data"),

@@ -1,4 +1,5 @@
 // Pointers that are in no memory at all, or never stay in one place. x86-64 only.
+#include <optional>
 #include <utility>
 
 #include "tests/preload/scenario.h"
@@ -117,13 +118,14 @@ class Shuffle {
     }
   }
 
-  void run(std::uint64_t random, const std::atomic<bool>& done) {
+  void run(std::uint64_t random, const std::atomic<bool>& done, std::int64_t rest = 0) {
     Node* hand = new_node(random);
     hand->child = new_node(random + 1);
     while (!done) {
       random = random * 6364136223846793005 + 1442695040888963407;
       Node* child = hand->child.exchange(nullptr);
       hand = slot((random >> 33) % kSlots).exchange(with_child(hand, child, random));
+      if (rest != 0) nap(rest);
       check(hand), check(hand->child);
     }
   }
@@ -185,6 +187,22 @@ SCENARIO(threads_shuffle_the_only_pointers) {
     const Thread first([&] { shuffle.run(1, done); });
     const Thread second([&] { shuffle.run(2, done); });
     const Thread third([&] { shuffle.run(3, done); });
+    for (int i = 0; i < 6; ++i) leak_and_collect();
+    done = true;
+  }
+  shuffle.check_all();
+}
+
+// Where many threads are quiet, they are stopped before the others.
+SCENARIO(quiet_threads_shuffle_beside_a_busy_one) {
+  Shuffle shuffle;
+  std::atomic<bool> done = false;
+  {
+    const Thread busy([&] { shuffle.run(0, done); });
+    std::array<std::optional<Thread>, 40> quiet;
+    for (std::size_t i = 0; i < quiet.size(); ++i) {
+      quiet[i].emplace([&, i] { shuffle.run(i + 1, done, 3 * kMillisecond); });
+    }
     for (int i = 0; i < 6; ++i) leak_and_collect();
     done = true;
   }

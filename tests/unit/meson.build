@@ -12,6 +12,7 @@ unit_sources = files(
   'scanner/decisions_test.cpp',
   'scanner/late_writes_test.cpp',
   'scanner/mark_test.cpp',
+  'scanner/quiet_threads_test.cpp',
   'scanner/race_test.cpp',
 )
 subdir('report')
