@@ -4,6 +4,7 @@
 
 #include "lib/heap/large_block.h"
 #include "lib/heap/page_set.h"
+#include "lib/heap/round_sizes.h"
 #include "lib/heap/span_pool.h"
 #include "lib/os/careful_read.h"
 
@@ -51,6 +52,7 @@ void* allocate_slowly(std::size_t bytes, Address site) {
     hooks.before_first_use();
   const SizeClass size_class = size_class_of(policy.padded_safely(bytes));
   if (size_class == kLargeClass) return allocate_large({.bytes = bytes});
+  round_sizes.note(bytes);
   return allocate_small(size_class, bytes, site);
 }
 
@@ -65,6 +67,7 @@ void* allocate_pointer_free(std::size_t bytes) {
     hooks.before_first_use();
   const SizeClass size_class = size_class_of(policy.padded_safely(bytes));
   if (size_class == kLargeClass) return allocate_large({.bytes = bytes, .pointer_free = true});
+  round_sizes.note(bytes);
   return allocate_small(size_class, bytes, kPointerFreeSite);
 }
 
@@ -73,6 +76,7 @@ void* allocate_aligned_slowly(std::size_t bytes, std::size_t alignment, Address 
     hooks.before_first_use();
   const SizeClass size_class = aligned_class_of(policy.padded_safely(bytes), alignment);
   if (size_class == kLargeClass) return allocate_large({.bytes = bytes, .alignment = alignment});
+  round_sizes.note(bytes);
   return allocate_small(size_class, bytes, site);
 }
 
@@ -153,6 +157,7 @@ void* reallocate(void* pointer, std::size_t bytes) {
                                  : usable_size(pointer);
   if (usable == 0) [[unlikely]]
     return adopt(pointer, bytes);
+  if (bytes > kMaxTinySize) round_sizes.note(bytes);
   if (usable > kMaxSmallSize && bytes > kMaxSmallSize) [[unlikely]] {
     return reallocate_large(Range::sized(address_of(pointer), usable), bytes);
   }

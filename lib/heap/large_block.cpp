@@ -5,6 +5,7 @@
 #include "lib/heap/allocator.h"
 #include "lib/heap/large_density.h"
 #include "lib/heap/page_set.h"
+#include "lib/heap/round_sizes.h"
 #include "lib/heap/span_pool.h"
 
 namespace gleaner::heap {
@@ -130,6 +131,7 @@ bool is_live_large_block(Address block) {
 
 void* allocate_large(const LargeRequest& request) {
   hooks.before_first_use();
+  round_sizes.note(request.bytes);
   const std::size_t units = units_for(request.bytes);
   const auto create = [&](Density density) {
     return create_large_block(BinId(kLargeClass, request.pointer_free ? kPointerFreeLane : 0),

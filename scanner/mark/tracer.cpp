@@ -75,7 +75,7 @@ bool Tracer::locate(std::span<Address> pointers) {
   for (Address& pointer : pointers) {
     const MarkTable::Entry entry = index.at(pointer);
     const auto [slot, exact] = entry.divide(pointer);
-    if (kSegments && may_precede_block(pointer, entry.unit(), exact)) [[unlikely]] {
+    if (kSegments && may_precede_block(pointer, entry.unit(), exact, ambiguous)) [[unlikely]] {
       ambiguous |= decode_segment(table_.index(), pointer, [&](Address at) { shade_one(at); });
     }
     pointer = address_of(&entry.marks()) << kSlotBits | slot;
@@ -118,12 +118,16 @@ void Tracer::decode_words_in(std::span<const cpu::Line> lines) {
   constexpr std::size_t kSize = cpu::Line::kSize;
   for (const cpu::Line& line : lines) {
     if (line.ends == 0) continue;
-    const bool goes_on = &line + 1 < &waiting_[waiting_count_] && ((&line)[1].ends & 1) != 0;
+    const cpu::Line* last = &line;
+    while (last < &line + kLinesOfTable && last + 1 < &waiting_[waiting_count_] &&
+           (last[1].ends & 1) != 0) {
+      ++last;
+    }
     const Range known{line.start + std::countr_zero(line.ends) - (cpu::kPointerBytes - 1),
                       line.start + std::bit_width(line.ends)};
     // With the neighbouring words.
     const Range around{(line.ends & 1) != 0 ? line.start - sizeof(Address) : known.start,
-                       goes_on ? known.end + sizeof(Address) : known.end};
+                       last->start + std::bit_width(last->ends)};
     decode_words(table_.index(), settings_.targets, settings_.segments,
                  known.within(Range::sized(line.start, kSize)), around,
                  [&](Address at) { shade_one(at); });

@@ -2,6 +2,7 @@
 #include <map>
 #include <set>
 
+#include "lib/heap/round_sizes.h"
 #include "scanner/mark/exactness.h"
 #include "tests/unit/scanner/test_cycle.h"
 
@@ -66,7 +67,7 @@ TEST_CASE_FIXTURE(TestHeap, "an address minus its size keeps a segment, whatever
       const std::array segments{first, make(size)};
       TestCycle cycle;
       cycle.marker.aim(true);
-      cycle.mark({0, segments[0].start - size, 0, 0, segments[1].start - size, 0});
+      for (const Range segment : segments) cycle.mark({0, segment.start - size, 0});
       sweep(table, Disposal::kReclaim);
       for (const Range segment : segments) {
         CHECK(survives(segment));
@@ -74,6 +75,75 @@ TEST_CASE_FIXTURE(TestHeap, "an address minus its size keeps a segment, whatever
       }
     }
   }
+}
+
+namespace {
+
+// Marks from a block that begins with these words, and says whether `segment` is still white.
+bool is_lost_by(const Roots& words, Range segment) {
+  const Range holder = make(20 * sizeof(Address));
+  std::ranges::copy(words, pointer_to<Address>(holder.start));
+  TestCycle cycle;
+  cycle.marker.aim(true);
+  cycle.mark({holder.start});
+  return table.at(segment.start).is_white(segment.start);
+}
+
+}  // namespace
+
+TEST_CASE_FIXTURE(TestHeap,
+                  "every shape of a table keeps a small segment, and other words do not") {
+  heap::policy.padding = heap::kPaddingFrom<0>;
+  make(64);
+  const Range segment = make(64);
+  const Address value = segment.start - 64;
+  const Address other = make(500).start;
+  const Address first = make(64).start;
+
+  CHECK_FALSE(is_lost_by({make(32).start - 32, value, other}, segment));
+  CHECK_FALSE(is_lost_by({0, value, make(128).start - 128, other}, segment));
+  CHECK_FALSE(is_lost_by({0, value, 0, 0, make(512).start - 512, other}, segment));
+  // SWI-Prolog's first entries lead into the block that holds the table.
+  CHECK_FALSE(is_lost_by({other, other, other, value}, segment));
+  // oneTBB's short table.
+  CHECK_FALSE(is_lost_by({first, first, value, 2, 5}, segment));
+  CHECK_FALSE(is_lost_by({first, value, 0, 1, 3}, segment));
+
+  CHECK(is_lost_by({0, value, 0, 0, other}, segment));
+  CHECK(is_lost_by({other, value, 1}, segment));
+  CHECK(is_lost_by({first, value, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1}, segment));
+}
+
+TEST_CASE_FIXTURE(TestHeap, "a segment whose elements are aligned to cache lines is kept") {
+  heap::policy.padding = heap::kPaddingFrom<0>;
+  for (const std::size_t size : {128, 256, 512, 1024}) {
+    for (int slot = 0; slot < 2; ++slot) {
+      const Address segment = address_of(heap::allocate_aligned(size, 128));
+      CHECK_FALSE(is_lost_by({0, segment - size}, heap::block_around(segment)));
+    }
+  }
+}
+
+TEST_CASE_FIXTURE(TestHeap, "an ordinary pointer that lies a large block's size below it is told") {
+  heap::policy.padding = heap::kPaddingFrom<0>;
+  std::construct_at(&heap::round_sizes);
+  constexpr std::size_t kSize = 7 * heap::kUnitSize;
+  const Address other = make(500).start;
+  const Range below = make(kSize - 1);
+  const Range segment = make(kSize + 8);
+  REQUIRE(below.start == segment.start - kSize);
+
+  // No block of that size has been asked for.
+  CHECK(is_lost_by({0, below.start, 0}, segment));
+
+  const Address first = make(kSize).start;
+  CHECK(is_lost_by({other, below.start, 0}, segment));
+  CHECK(is_lost_by({0, below.start, other}, segment));
+  CHECK_FALSE(is_lost_by({0, below.start, 0}, segment));
+  CHECK_FALSE(is_lost_by({12345, below.start, 6789}, segment));
+  CHECK_FALSE(is_lost_by({first, below.start, 0}, segment));
+  CHECK_FALSE(is_lost_by({make(kSize / 2).start - kSize / 2, below.start, other}, segment));
+  CHECK_FALSE(is_lost_by({other, below.start, make(2 * kSize).start - 2 * kSize}, segment));
 }
 
 TEST_CASE_FIXTURE(TestHeap, "a long ring lives by one root, and dies without it") {
