@@ -29,9 +29,12 @@ constinit thread_local Range registered{};
 constinit thread_local Listed* listed = nullptr;
 
 void keep_off_signal_stacks() {
-  if (!world::signal_stacks_are_trusted()) return;
+  static constinit std::atomic<bool> done{false};
+  if (done) return;
   const scanner::CollectorAtRest resting;
   world::distrust_signal_stacks();
+  scanner::await_end_of_stops();
+  done = true;
 }
 
 // A thread's frames end at its thread pointer, and the main thread's where the process began.

@@ -27,6 +27,7 @@
 #include "scanner/world/interruptions.h"
 #include "scanner/world/process_files.h"
 #include "scanner/world/signal_actions.h"
+#include "scanner/world/stopped_world.h"
 
 namespace gleaner::scanner {
 namespace {
@@ -131,6 +132,24 @@ void retire(const os::Held&) {
   thread.join();
 }
 
+void send_errand(Errand call) {
+  if (is_vfork_child()) return;
+  const os::Held held(control);
+  if (thread.id() == 0) return;
+  interrupt_cycle();
+  mailbox.errand = &call;
+  os::advance(mailbox.doorbell);
+  for (std::uint32_t seen = mailbox.progress; mailbox.errand != nullptr && thread.id() != 0;
+       seen = mailbox.progress) {
+    os::wait_while(mailbox.progress, seen, kTick);
+  }
+  mailbox.errand = nullptr;
+  if (call.result < 0) {
+    retire(held);
+    start(held);
+  }
+}
+
 }  // namespace
 
 void configure(const Config& config) {
@@ -205,22 +224,19 @@ void collect() {
 }
 
 void repeat_on_collector(long number, const std::array<long, 5>& arguments) {
-  if (is_vfork_child()) return;
-  const os::Held held(control);
-  if (thread.id() == 0) return;
-  Errand call{number, arguments, -ESRCH};
-  interrupt_cycle();
-  mailbox.errand = &call;
-  os::advance(mailbox.doorbell);
-  for (std::uint32_t seen = mailbox.progress; mailbox.errand != nullptr && thread.id() != 0;
-       seen = mailbox.progress) {
-    os::wait_while(mailbox.progress, seen, kTick);
-  }
-  mailbox.errand = nullptr;
-  if (call.result < 0) {
-    retire(held);
-    start(held);
-  }
+  send_errand({number, arguments, -ESRCH});
+}
+
+void await_end_of_stops() {
+  // A thread answers a stop only once it has returned from the last.
+  const auto stop_once_more = [] {
+    constexpr int kMostAttempts = 8;
+    for (int attempt = 0; attempt < kMostAttempts; ++attempt) {
+      if (world::StoppedWorld().failure().empty()) return;
+      os::sleep_for(kMillisecond << attempt);
+    }
+  };
+  if (world::last_stop.get() > 0) send_errand({SYS_getpid, {}, -ESRCH, stop_once_more});
 }
 
 CollectorAtRest::CollectorAtRest() {

@@ -35,6 +35,10 @@ void open_collector_files();
 // They keep what they have open, which they may no longer be allowed to open.
 void repeat_on_collector(long number, const std::array<long, 5>& arguments);
 
+// A thread that a stop has let go may wait long for a CPU, still inside our handler. This returns
+// once every thread has left the handlers of earlier stops.
+void await_end_of_stops();
+
 // No cycle runs and no thread is armed while one of these exists. Our threads keep their files,
 // which after chroot they could not open again.
 class [[nodiscard]] CollectorAtRest {

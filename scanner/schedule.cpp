@@ -61,6 +61,7 @@ class Schedule {
     Errand* call = mailbox.errand;
     if (call == nullptr) return;
     if (mailbox.rests > 0) barrier::disarm_all_threads();
+    if (call->first != nullptr) call->first();
     const auto make_call = [] {
       const Errand& asked = *mailbox.errand;
       const auto [first, second, third, fourth, fifth] = asked.arguments;

@@ -19,6 +19,7 @@ struct Errand {
   long number;
   std::array<long, 5> arguments;
   long result;
+  void (*first)() = nullptr;  // For the collector alone, between cycles.
 };
 
 struct Mailbox {

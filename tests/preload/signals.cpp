@@ -255,20 +255,30 @@ SCENARIO(signal_stack_of_a_function_that_has_returned) {
   leave_stack_behind();
 }
 
+// With more threads than CPUs, some are still on their way out of the last stop.
 SCENARIO(signal_stack_taken_away_by_another_thread) {
+  constexpr std::size_t kThreads = 64;
   constexpr std::size_t kSize = 64 * kKiB;
   const auto try_in_child = [](void (*take_away)(void*)) {
     const pid_t child = spawn([&] {
-      const stack_t stack{.ss_sp = map_pages(kSize), .ss_flags = 0, .ss_size = kSize};
-      CHECK(sigaltstack(&stack, nullptr) == 0);
-      leak_and_collect();
-      on_another_thread([&] { take_away(stack.ss_sp); });
+      char* stacks = static_cast<char*>(map_pages(kThreads * kSize));
+      std::atomic<std::size_t> ready = 0;
+      for (std::size_t i = 0; i < kThreads; ++i) {
+        new Thread([&, i] {
+          const stack_t stack{.ss_sp = stacks + i * kSize, .ss_flags = 0, .ss_size = kSize};
+          CHECK(sigaltstack(&stack, nullptr) == 0);
+          for (++ready;;) pause();
+        });
+      }
+      AWAIT(ready == kThreads);
+      collect();
+      take_away(stacks);
       leak_and_collect();
     });
     CHECK(status_of(child) == 0);
   };
-  try_in_child([](void* pages) { CHECK(munmap(pages, kSize) == 0); });
-  try_in_child([](void* pages) { CHECK(mprotect(pages, kSize, PROT_NONE) == 0); });
+  try_in_child([](void* pages) { CHECK(munmap(pages, kThreads * kSize) == 0); });
+  try_in_child([](void* pages) { CHECK(mprotect(pages, kThreads * kSize, PROT_NONE) == 0); });
   leak_and_collect();
 }
 
