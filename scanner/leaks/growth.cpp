@@ -1,15 +1,22 @@
 #include "scanner/leaks/growth.h"
 
 #include <algorithm>
+#include <tuple>
 
 namespace gleaner::leaks {
 namespace {
 
 using Checkpoint = Checkpoints::Checkpoint;
 
-// Whether `difference` is over three standard deviations, for two estimates that add up to `sum`.
-bool is_beyond_chance(double difference, double sum, double grain) {
-  return difference > 0 && difference * difference > 9 * sum * grain;
+// Whether `difference` is over three standard deviations, if `turnover` came or went to make it.
+bool is_beyond_chance(double difference, double turnover, double grain) {
+  return difference > 0 && difference * difference > 9 * turnover * grain;
+}
+
+// A block that is there at both times adds no chance to their difference.
+double turnover_between(const Level& earlier, const Level& later) {
+  return std::min(later.bytes - earlier.bytes + 2 * (later.departed - earlier.departed),
+                  later.bytes + earlier.bytes);
 }
 
 double least_rise_of(double bytes) { return std::max(double{64 * kKiB}, bytes / 64); }
@@ -41,15 +48,21 @@ std::optional<Growth> find_growth(const Checkpoints& checkpoints, const Series& 
                                   double grain, Nanos sampling_began) {
   const std::span<const Checkpoint> points = checkpoints.all();
   if (points.size() < 3) return std::nullopt;
-  const auto bytes_at = [&](const Checkpoint& point) { return double{series[point.slot]}; };
+  const auto bytes_at = [&](const Checkpoint& point) { return double{series[point.slot].bytes}; };
   const Checkpoint& last = points.back();
   const double now = bytes_at(last);
-  const auto is_rise = [&](double from, double to) {
-    return to - from >= least_rise_of(now) && is_beyond_chance(to - from, from + to, grain);
+  const auto turnover = [&](const Checkpoint& one, const Checkpoint& other) {
+    const auto& [earlier, later] =
+        one.time < other.time ? std::tie(one, other) : std::tie(other, one);
+    return turnover_between(series[earlier.slot], series[later.slot]);
+  };
+  const auto is_rise = [&](const Checkpoint& from, const Checkpoint& to) {
+    const double rise = bytes_at(to) - bytes_at(from);
+    return rise >= least_rise_of(now) && is_beyond_chance(rise, turnover(from, to), grain);
   };
   const auto [lowest, highest] = std::ranges::minmax(points, {}, bytes_at);
   // What has been higher before only comes and goes.
-  if (is_rise(now, bytes_at(highest))) return std::nullopt;
+  if (is_rise(last, highest)) return std::nullopt;
 
   // The shortest period that gives a clear answer decides, if it is no mere moment.
   const Nanos shortest = std::min((last.time - sampling_began) / 16, 300 * kSecond);
@@ -62,18 +75,19 @@ std::optional<Growth> find_growth(const Checkpoints& checkpoints, const Series& 
     if (recently < shortest) continue;
     const double before = bytes_at(*first);
     const double between = bytes_at(*middle);
-    if (!is_rise(before, between)) continue;
+    if (!is_rise(*first, *middle)) continue;
     // The rate of a much shorter period is not held against a long one.
     const double times_as_long = std::min(
         2.0, static_cast<double>(recently) / static_cast<double>(middle->time - first->time));
     const double least_expected = (between - before) / 4 * times_as_long;
     const double shortfall = least_expected - (now - between);
-    if (is_beyond_chance(shortfall, now + between, grain)) return std::nullopt;
+    if (is_beyond_chance(shortfall, least_expected + turnover(*middle, last), grain))
+      return std::nullopt;
     // The whole heap is counted exactly, so it can show a standstill that chance hides in one site.
     const double heap_rise = last.heap - middle->heap;
     if (shortfall > 0 && std::max(heap_rise, -heap_rise) < least_expected / 8) return std::nullopt;
     // Sampled blocks that replace ones from before sampling began look like growth too.
-    if (shortfall <= 0 && is_rise(between, now) && heap_rise > (now - between) / 2) {
+    if (shortfall <= 0 && is_rise(*middle, last) && heap_rise > (now - between) / 2) {
       return Growth{now - bytes_at(lowest), per_hour(now - before, last.time - first->time)};
     }
   }
@@ -83,7 +97,7 @@ std::optional<Growth> find_growth(const Checkpoints& checkpoints, const Series& 
 std::optional<Nanos> find_settling(const sampling::Climb& climb, const Checkpoints& checkpoints,
                                    Nanos time, std::size_t reached, std::size_t usage) {
   if (checkpoints.all().empty()) return std::nullopt;
-  const Checkpoint& last = checkpoints.all().back();
+  const Checkpoint& last = checkpoints.latest();
   // A smaller rise is too fine for the climb's steps.
   if ((static_cast<double>(reached) - last.heap) * 8 < static_cast<double>(usage)) {
     return std::nullopt;

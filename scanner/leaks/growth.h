@@ -26,12 +26,20 @@ class Checkpoints {
   // Oldest first.
   [[nodiscard]] std::span<const Checkpoint> all() const { return {points_.data(), count_}; }
 
+  // All zeros before the first.
+  [[nodiscard]] const Checkpoint& latest() const { return points_[count_ > 0 ? count_ - 1 : 0]; }
+
  private:
   std::array<Checkpoint, kMost> points_{};
   std::size_t count_ = 0;
 };
 
-using Series = std::array<float, Checkpoints::kMost>;  // Bytes, by slot.
+// A site's estimates at one checkpoint.
+struct Level {
+  float bytes;
+  float departed;  // In total: bytes that one checkpoint had and the next had not.
+};
+using Series = std::array<Level, Checkpoints::kMost>;  // By slot.
 
 struct Growth {
   double bytes;  // Above the lowest figure remembered.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <tuple>
+#include <utility>
 
 namespace gleaner::leaks {
 namespace {
@@ -67,6 +68,7 @@ void Sites::sum_up(std::span<const Tracked> all) {
   for (heap::SizeClass size_class = 0; size_class < factors.size(); ++size_class) {
     factors[size_class] = calibration_.factor(size_class);
   }
+  const Nanos last_checkpoint = checkpoints_.latest().time;
   for (Site& site : std::span(sites_.data(), used_)) site.sums = {};
   for (const Tracked& tracked : all) {
     Site* site = tracked.fate != Tracked::Fate::kUnproven ? of(tracked.stack) : nullptr;
@@ -81,6 +83,7 @@ void Sites::sum_up(std::span<const Tracked> all) {
     sums.samples += tracked.samples;
     if (!tracked.is_lost()) {
       sums.variance += tracked.bytes * tracked.bytes * (1 - 1 / tracked.blocks);
+      if (tracked.born > last_checkpoint) sums.reached_anew += tracked.bytes;
       if (spurt_ && tracked.born > spurt_->began) {
         sums.reached_from_spurt[tracked.born > spurt_->halfway ? 1 : 0] += tracked.bytes;
       }
@@ -111,9 +114,13 @@ void Sites::note_exit(Nanos time, std::size_t reached) {
 }
 
 void Sites::add_checkpoint(Nanos time, std::size_t reached) {
+  const std::size_t previous = checkpoints_.latest().slot;
   const std::size_t slot = checkpoints_.add(time, static_cast<double>(reached));
   for (Site& site : std::span(sites_.data(), used_)) {
-    site.reached_before[slot] = static_cast<float>(site.sums.reached.bytes);
+    const Level before = site.reached_before[previous];
+    const auto now = static_cast<float>(site.sums.reached.bytes);
+    const auto anew = static_cast<float>(std::exchange(site.sums.reached_anew, 0));
+    site.reached_before[slot] = {now, before.departed + std::max(before.bytes + anew - now, 0.0F)};
   }
 }
 

@@ -24,6 +24,7 @@ struct Site {
     Amount direct, indirect, reached;
     double came_back_bytes;
     double variance;                           // Of the bytes reached.
+    double reached_anew;                       // Allocated since the last checkpoint.
     std::array<double, 2> reached_from_spurt;  // Allocated in each half of it.
     Nanos first_lost_born;
   } sums;

@@ -18,18 +18,28 @@ struct Course {
   double seconds = 3600;
   double between_cycles = 10;
   bool heap_follows = true;
+  bool frees = true;
 };
 
-// Every estimate is drawn afresh, which is the worst that chance can do.
+// If the site frees, every estimate is drawn afresh, which is the worst that chance can do.
 std::optional<Growth> growth_after(const Course& course, std::mt19937& random) {
   Checkpoints checkpoints;
   Series series{};
+  Level level{};
+  double true_before = 0;
   for (int cycle = 1; cycle * course.between_cycles <= course.seconds; ++cycle) {
     const double time = cycle * course.between_cycles;
     const double bytes = course.mebibytes(time) * kMiB;
     const std::size_t slot =
         checkpoints.add(static_cast<Nanos>(time * kSecond), course.heap_follows ? bytes : kGiB);
-    series[slot] = static_cast<float>(std::poisson_distribution(bytes / kGrain)(random) * kGrain);
+    const auto estimate = [&](double of) {
+      return static_cast<float>(of > 0 ? std::poisson_distribution(of / kGrain)(random) * kGrain
+                                       : 0);
+    };
+    level = course.frees ? Level{estimate(bytes), level.departed + level.bytes}
+                         : Level{level.bytes + estimate(bytes - true_before), 0};
+    series[slot] = level;
+    true_before = bytes;
   }
   return find_growth(checkpoints, series, kGrain, 0);
 }
@@ -47,6 +57,13 @@ TEST_CASE("steady growth is found, early or late in life") {
   constexpr double kMonth = 30 * 86400;
   const auto late = [](double time) { return 50 + std::max(time - kMonth, 0.0) / 10; };
   CHECK(times_growing_in_100({late, kMonth + 7200, 600}) >= 97);
+}
+
+TEST_CASE("a site that frees nothing is seen to grow from few samples, and to stop") {
+  const auto slow = [](double time) { return time / 120; };
+  CHECK(times_growing_in_100({.mebibytes = slow, .frees = false}) >= 95);
+  const auto stopped = [](double time) { return std::min(time, 1800.0) / 60; };
+  CHECK(times_growing_in_100({.mebibytes = stopped, .frees = false}) == 0);
 }
 
 TEST_CASE("a working set is not growth, however it came about") {
@@ -151,7 +168,7 @@ TEST_CASE("growth is seen in a few cycles, however unevenly they fall") {
     leaks::Series series{};
     for (const auto& [time, mebibytes] : cycles) {
       const double bytes = mebibytes * kMiB;
-      series[checkpoints.add(time * kMillisecond, bytes)] = static_cast<float>(bytes);
+      series[checkpoints.add(time * kMillisecond, bytes)] = {static_cast<float>(bytes), 0};
     }
     CHECK(leaks::find_growth(checkpoints, series, kGrain, 0));
   }
