@@ -15,26 +15,31 @@ struct KnownRule {
   FrameRule rule;
 };
 
-// More would cost memory in every program, and save only the largest from learning a rule again.
-constexpr std::size_t kRuleSets = 2048;
-using RuleSet = std::array<KnownRule, 4>;
+// More would save only the largest programs from learning a rule again.
+constexpr std::size_t kMostRules = 8192;
+using RuleSet = std::array<std::uint16_t, 4>;
 
-constinit os::Table<RuleSet> rules{kRuleSets};
+// Samples are rare, so each finds the caches cold. Rules lie in the order of their learning, which
+// keeps those of one stack together, and the oldest gives way.
+constinit os::Table<KnownRule> rules{kMostRules};
+constinit std::size_t rules_learnt = 0;
+constinit std::array<RuleSet, kMostRules / 4> rules_by_hash{};
 constinit std::array<Frame, kMostFrames> frames;
 
 // The call, and not what follows it, which may be another function.
 Address call_before(Address return_address) { return return_address - 1; }
 
 FrameRule rule_for(const Exclusive& exclusive, Address return_address, const Placement& place) {
-  if (!rules.ensure(kRuleSets)) return {};
+  if (!rules.ensure(kMostRules)) return {};
   const Frame frame(place.module, return_address - place.bias);
-  RuleSet& set = rules[mix(0, frame.word()) % kRuleSets];
-  for (const KnownRule& known : set) {
-    if (known.frame == frame) return known.rule;
+  RuleSet& set = rules_by_hash[mix(0, frame.word()) % rules_by_hash.size()];
+  for (const std::uint16_t index : set) {
+    if (rules[index].frame == frame) return rules[index].rule;
   }
   std::shift_right(set.begin(), set.end(), 1);
-  set[0] = {frame, learn_rule(exclusive, call_before(return_address), place.unwind_tables)};
-  return set[0].rule;
+  set[0] = rules_learnt++ % kMostRules;
+  rules[set[0]] = {frame, learn_rule(exclusive, call_before(return_address), place.unwind_tables)};
+  return rules[set[0]].rule;
 }
 
 // Returns false at the end of the stack.
