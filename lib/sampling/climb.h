@@ -12,14 +12,14 @@ namespace gleaner::sampling {
 
 class Climb {
  public:
-  // By the clock, and by allocation.
   struct Instant {
     Nanos time;
-    std::uint64_t samples;
+    std::uint64_t samples;  // The time by allocation.
+    std::size_t peak;       // The largest heap until then.
   };
 
   void note_sample(Nanos time, std::size_t heap) {
-    latest_ = {time, latest_.samples + 1};
+    latest_ = {time, latest_.samples + 1, std::max(latest_.peak, heap)};
     const std::size_t steps = step_of(heap) + 1;
     for (; steps_ < steps; ++steps_) reached_[steps_] = latest_;
     steps_ = steps;

@@ -112,6 +112,8 @@ std::optional<Spurt> find_spurt(const sampling::Climb& climb, std::size_t reache
   const auto began = climb.reached(reached / 2);
   const auto nearly_ended = climb.reached(reached - reached / 16);
   const auto latest = climb.reached(SIZE_MAX);
+  // What has been as high before only comes and goes.
+  if (began.peak > reached - reached / 4) return std::nullopt;
   // At a steady pace the last sixteenth takes a seventh as long as the rest, by either measure.
   if (exit - nearly_ended.time > kWindingUp + (nearly_ended.time - began.time) / 4 ||
       latest.samples - nearly_ended.samples >= nearly_ended.samples - began.samples) {
