@@ -53,6 +53,21 @@ void begin_sampling() {
   stack_problem = sampling::start_sampling(*settings->sample);
 }
 
+// A spare byte tells a pointer to a block's end from one to its neighbour, and scrubbing keeps old
+// pointers from hiding leaks. A service cannot afford all of that: the byte costs small blocks a
+// size class and their place in cache lines, and scrubbing large ones makes their unused pages
+// resident.
+void sharpen_mark(bool at_any_cost) {
+  if (at_any_cost) {
+    heap::policy.padding = heap::kPaddingFrom<0>;
+    return scanner::scrub_growing_classes();
+  }
+  for (heap::SizeClass size_class = 1; size_class <= heap::size_class_of(kKiB); ++size_class) {
+    Relaxed<heap::Scrub>& scrub = heap::policy.classes[size_class].scrub;
+    scrub.set(std::max(scrub.get(), heap::Scrub::kWhileGrowing));
+  }
+}
+
 Report make_report(bool is_final) {
   tracker.review_lost();
   sites.sum_up(tracker.all());
@@ -186,9 +201,7 @@ void configure(const Config& config) {
   life.sweep_is_comparable = true;
   file.choose(config.report.view());
   if (config.mode == Mode::kOff) return;
-  // A report is only as true as the mark is exact.
-  heap::policy.padding = heap::kPaddingFrom<0>;
-  scanner::scrub_growing_classes();
+  sharpen_mark(config.sample == 1);
   start_sampling();
 }
 

@@ -31,6 +31,10 @@ CASE(small_leak) {
   for (int turn = 0; turn < 10; ++turn) lose_elsewhere(1000);
 }
 
+CASE(lose_whole_slots) {
+  for (int turn = 0; turn < 10'000; ++turn) lose(64);
+}
+
 SITE void* by_malloc() { return malloc(100); }
 SITE void* by_calloc() { return calloc(10, 20); }
 SITE void* by_realloc(void* block) { return realloc(block, 300); }
