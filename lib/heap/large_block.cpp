@@ -18,15 +18,17 @@ constexpr std::size_t kLeastToMove = 32 * kMiB;
 // Inverted, so that it keeps no block alive. One thread at a time moves pages; the others copy.
 constinit std::atomic<Address> moving_to{0};
 
-bool large_needs_scrubbing(std::size_t units) {
+// The blocks that are yet to be scrubbed. What realloc adds is scrubbed as long as there are any.
+constinit Relaxed<int> scrub_credit;
+
+bool new_block_needs_scrubbing() {
   // The block that sets a new size is often a temporary, and the leak one of the next few.
   constexpr int kFollowers = 4;
-  static constinit Relaxed<int> credit;
-  if (needs_scrubbing(kLargeClass, units, policy.classes[kLargeClass].scrub.get())) {
-    credit.set(kFollowers);
+  if (needs_scrubbing(kLargeClass, policy.classes[kLargeClass].scrub.get())) {
+    scrub_credit.set(kFollowers);
     return true;
   }
-  return credit.get() > 0 && credit.fetch_add(-1) > 0;
+  return scrub_credit.get() > 0 && scrub_credit.fetch_add(-1) > 0;
 }
 
 void consider_sampling(Address large_block, std::size_t bytes) {
@@ -48,7 +50,7 @@ bool resize_in_place(Address block, std::size_t bytes) {
   const bool grows = after.end > before.end;
   // A stale pointer may lead into the part that would be given up.
   if (!grows && policy.quarantines) return after.size() > before.size() / 2;
-  const bool scrub = grows && large_needs_scrubbing((after.end - before.end) / kUnitSize);
+  const bool scrub = scrub_credit.get() > 0;
   if (grows && !page_heap.take_exactly({before.end, after.end}, scrub)) return false;
   State was = State::kNew;
   {
@@ -138,7 +140,7 @@ void* allocate_large(const LargeRequest& request) {
                               {.units = units,
                                .density = density,
                                .alignment = std::max(request.alignment, kUnitSize),
-                               .zeroed = request.zeroed || large_needs_scrubbing(units)});
+                               .zeroed = request.zeroed || new_block_needs_scrubbing()});
   };
   const bool possible = units <= kMaxUnits && request.alignment <= os::kMaxHeapBytes;
   const Address block = !possible                ? 0

@@ -16,8 +16,8 @@ using Phase = Span::Phase;
 
 struct alignas(64) Pool {
   os::Mutex mutex;
-  Relaxed<std::size_t> units;
-  Relaxed<std::size_t> greatest_units;
+  Relaxed<std::size_t> spans;
+  Relaxed<std::size_t> most_spans;
   Relaxed<std::size_t> listed_units;
   // Oldest first, which gives each span time to gather free slots.
   std::array<IntrusiveList<Span>, kLanes> listed;
@@ -41,10 +41,9 @@ struct alignas(64) Pool {
     listed_units.set(listed_units.get() - span.units);
   }
 
-  // It wraps, to shrink.
-  void resize_by(std::size_t more_units) {
-    units.set(units.get() + more_units);
-    greatest_units.set(std::max(greatest_units.get(), units.get()));
+  void count_spans(int more) {
+    spans.set(spans.get() + more);
+    most_spans.set(std::max(most_spans.get(), spans.get()));
   }
 };
 
@@ -65,7 +64,7 @@ Span* describe(BinId bin, Range memory, State state, Phase phase) {
   span->start = memory.start;
   span->units = memory.size() / kUnitSize;
   span->slot_size = size_class == kLargeClass ? memory.size() : kShapes[size_class].size;
-  pool.resize_by(span->units);
+  pool.count_spans(1);
   span->bin = bin;
   span->phase = phase;
   span->in_use_when_last_seen = UINT16_MAX;
@@ -181,7 +180,7 @@ void LockedSpan::count(std::size_t bytes) {
 void LockedSpan::discard() {
   unlist();
   count(0);
-  pools[span_->size_class].resize_by(-std::size_t{span_->units});
+  pools[span_->size_class].count_spans(-1);
   span_->phase = Phase::kUnused;
   give_record(*std::exchange(span_, nullptr));
 }
@@ -239,7 +238,6 @@ void LockedSpan::make_dormant() {
 
 void LockedSpan::resize(std::size_t units) {
   const Range before = span_->memory();
-  pools[span_->size_class].resize_by(units - span_->units);
   span_->units = units;
   span_->slot_size = units * kUnitSize;
   const Range after = span_->memory();
@@ -248,14 +246,14 @@ void LockedSpan::resize(std::size_t units) {
   count(span_->slot_size);
 }
 
-bool needs_scrubbing(SizeClass size_class, std::size_t units, Scrub scrub) {
+bool needs_scrubbing(SizeClass size_class, Scrub scrub) {
   const Pool& pool = pools[size_class];
   return scrub == Scrub::kAlways ||
-         (scrub == Scrub::kWhileGrowing && pool.units.get() + units > pool.greatest_units.get());
+         (scrub == Scrub::kWhileGrowing && pool.spans.get() >= pool.most_spans.get());
 }
 
 void forget_greatest_sizes() {
-  for (Pool& pool : pools) pool.greatest_units.set(0);
+  for (Pool& pool : pools) pool.most_spans.set(pool.spans.get());
 }
 
 OwnedSpan own_span(BinId bin, Density density, Scrub scrub) {
@@ -273,7 +271,7 @@ OwnedSpan own_span(BinId bin, Density density, Scrub scrub) {
     }
   }
   const std::size_t units = kShapes[bin.size_class()].units;
-  const bool zeroed = needs_scrubbing(bin.size_class(), units, scrub);
+  const bool zeroed = needs_scrubbing(bin.size_class(), scrub);
   const PageHeap::Request request{.units = units, .density = density, .zeroed = zeroed};
   const Address start = create(bin, memory_for_span(bin, request), State::kFree, Phase::kOwned);
   if (start == 0) return {};

@@ -66,8 +66,9 @@ struct OwnedSpan {
 };
 OwnedSpan own_span(BinId bin, Density density, Scrub scrub);
 
-// Whether `units` more for the class should be zeros, under `scrub`.
-bool needs_scrubbing(SizeClass size_class, std::size_t units, Scrub scrub);
+// Whether one more span of the class should be zeros, under `scrub`. A class's size is its number
+// of spans: a leak raises that without bound, and large blocks that only vary in size do not.
+bool needs_scrubbing(SizeClass size_class, Scrub scrub);
 
 // From now on, any growth of a class counts as reaching a new size.
 void forget_greatest_sizes();

@@ -225,6 +225,21 @@ TEST_CASE_FIXTURE(EmptyHeap, "a class that grows does not pass a temporary's con
   }
 }
 
+TEST_CASE_FIXTURE(EmptyHeap, "large blocks that grow in size and not in number are not scrubbed") {
+  policy.classes[kLargeClass].scrub.set(Scrub::kWhileGrowing);
+  forget_greatest_sizes();
+  page_heap.release_down_to(0);
+  for (int round = 0; round < 8; ++round) {
+    deallocate(std::memset(allocate(2 * kMiB), 0xff, 2 * kMiB));
+  }
+  const Range used = page_heap.take({.units = 3 * kMiB / kUnitSize});
+  std::memset(pointer_to(used.start), 0xff, used.size());
+  page_heap.give(used);
+  void* larger = allocate(3 * kMiB);
+  CHECK(is_filled_with(Range::sized(address_of(larger), 3 * kMiB), 0xff));
+  deallocate(larger);
+}
+
 TEST_CASE_FIXTURE(EmptyHeap, "an impossible request fails with ENOMEM and harms nothing") {
   void* block = std::memset(allocate(kMiB), 7, kMiB);
   const auto is_refused = [](void* result) {
