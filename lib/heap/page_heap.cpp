@@ -51,12 +51,12 @@ void zero(Range memory) {
 }  // namespace
 
 // The lowest fit, which keeps the heap compact and lets parked neighbours share a mapping.
-std::size_t PageHeap::find(const Summary& summary, std::uint64_t Chunk::*kind,
-                           std::size_t units) const {
+template <typename UnitsOf>
+std::size_t PageHeap::find(const Summary& summary, std::size_t units, UnitsOf units_of) const {
   std::size_t found = kNone;
   Range open;  // The run that reaches the end of the last chunk seen.
   for_each_chunk(summary, [&](std::size_t index) {
-    const std::uint64_t word = chunks_[index].*kind;
+    const std::uint64_t word = units_of(chunks_[index]);
     const std::size_t first = index * kWordBits;
     if (open.end != first) open = {first, first};
     open.end += std::countr_one(word);
@@ -72,6 +72,16 @@ std::size_t PageHeap::find(const Summary& summary, std::uint64_t Chunk::*kind,
   return found;
 }
 
+std::size_t PageHeap::find_dirty(std::size_t units) const {
+  if (units > dirty_units_.get()) return kNone;
+  return find(has_dirty, units, [](const Chunk& chunk) { return chunk.dirty; });
+}
+
+bool PageHeap::has_dirty_run(std::size_t units) {
+  const os::Held held(mutex_);
+  return find_dirty(units) != kNone;
+}
+
 void PageHeap::update(const os::Held&, std::size_t index, std::uint64_t active, std::uint64_t free,
                       std::uint64_t dirty) {
   Chunk& chunk = chunks_[index];
@@ -85,8 +95,7 @@ void PageHeap::update(const os::Held&, std::size_t index, std::uint64_t active, 
   note(has_active, index, active != 0);
   note(has_dirty, index, dirty != 0);
   for (const Density density : {Density::kSparse, Density::kDense}) {
-    note(has_free[static_cast<std::size_t>(density)], index,
-         (free != 0 && chunk.density == density) || chunk.is_blank());
+    note(has_free[static_cast<std::size_t>(density)], index, chunk.free_for(density) != 0);
   }
 }
 
@@ -132,18 +141,19 @@ bool PageHeap::grow(const os::Held& held, std::size_t units, Density density) {
 std::size_t PageHeap::free_units_at_top(Density density) const {
   std::size_t units = 0;
   for (std::size_t index = chunk_count(); index-- > 0;) {
-    if (chunks_[index].density != density && !chunks_[index].is_blank()) break;
-    units += std::countl_one(chunks_[index].free);
-    if (chunks_[index].free != ~std::uint64_t{0}) break;
+    const std::uint64_t free = chunks_[index].free_for(density);
+    units += std::countl_one(free);
+    if (free != ~std::uint64_t{0}) break;
   }
   return units;
 }
 
 Range PageHeap::choose(const os::Held& held, const Request& request) {
   const std::size_t units = request.units + request.alignment / kUnitSize - 1;
-  std::size_t first = units <= dirty_units_.get() ? find(has_dirty, &Chunk::dirty, units) : kNone;
+  std::size_t first = find_dirty(units);
   const auto find_free = [&](Density density) {
-    return find(has_free[static_cast<std::size_t>(density)], &Chunk::free, units);
+    return find(has_free[static_cast<std::size_t>(density)], units,
+                [&](const Chunk& chunk) { return chunk.free_for(density); });
   };
   while (first == kNone && (first = find_free(request.density)) == kNone) {
     if (grow(held, units - free_units_at_top(request.density), request.density)) continue;

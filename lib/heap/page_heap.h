@@ -32,6 +32,9 @@ class PageHeap {
   bool take_exactly(Range memory, bool zeroed);
   void give(Range memory);
 
+  // Whether take() would now serve this many units from dirty ones alone.
+  [[nodiscard]] bool has_dirty_run(std::size_t units);
+
   // A dormant span is neither free nor active.
   void set_active(Range memory, bool active);
 
@@ -69,6 +72,10 @@ class PageHeap {
 
     // It has no page, so it can be given either density.
     [[nodiscard]] bool is_blank() const { return free == ~std::uint64_t{0} && dirty == 0; }
+    // Density says nothing about units that have their pages already.
+    [[nodiscard]] std::uint64_t free_for(Density wanted) const {
+      return density == wanted || is_blank() ? free : dirty;
+    }
   };
   enum class Occasion : bool { kEarly, kIdle };
 
@@ -86,7 +93,9 @@ class PageHeap {
       }
     }
   }
-  std::size_t find(const Summary& summary, std::uint64_t Chunk::*kind, std::size_t units) const;
+  template <typename UnitsOf>
+  std::size_t find(const Summary& summary, std::size_t units, UnitsOf units_of) const;
+  [[nodiscard]] std::size_t find_dirty(std::size_t units) const;
   [[nodiscard]] std::size_t free_units_at_top(Density density) const;
   Range choose(const os::Held& held, const Request& request);
   bool grow(const os::Held& held, std::size_t units, Density density);
