@@ -53,6 +53,7 @@ void visit(LockedSpan& span) {
 }  // namespace
 
 void scavenge() {
+  flush_ended_threads();
   // Room that is this scarce will soon be used, and huge pages are worth more.
   if (listed_bytes() > 4 * kMiB + page_heap.active_bytes() / 8) {
     const Range heap = heap_range();

@@ -29,17 +29,28 @@ constexpr std::uint32_t kLeastGap = 128;
 
 constinit os::Mutex idle_mutex;
 constinit ThreadHeap* idle_heaps = nullptr;
+// Idle heaps that still hold their tiny bins, which spares a short-lived thread a new span for each
+// class. Each can hold a few MiB until it is flushed: see the benchmark thread-creation.
+constinit std::array<ThreadHeap*, 4> warm_heaps{};
+constinit std::size_t warm_count = 0;
 constinit std::uint64_t heaps_attached = 0;
 constinit std::atomic<ThreadHeap*> all_heaps{nullptr};
 constinit std::optional<pthread_key_t> exit_key;
 constinit thread_local bool exiting = false;
 
-void flush(ThreadHeap& heap) {
+void flush(ThreadHeap& heap, SizeClass first_of_lane_zero = 1) {
   for (std::uint32_t lane = 0; lane < (heap.uses_lanes ? kLanes : 1); ++lane) {
-    for (SizeClass size_class = 1; size_class <= kLastSmallClass; ++size_class) {
+    for (SizeClass size_class = lane == 0 ? first_of_lane_zero : 1; size_class <= kLastSmallClass;
+         ++size_class) {
       heap[BinId(size_class, lane)].flush();
     }
   }
+}
+
+void flush_and_shelve(ThreadHeap& heap) {
+  flush(heap);
+  const os::Held held(idle_mutex);
+  heap.next_idle = std::exchange(idle_heaps, &heap);
 }
 
 void detach(void* = nullptr) {
@@ -47,25 +58,33 @@ void detach(void* = nullptr) {
   hooks.thread_ends();
   ThreadHeap* heap = std::exchange(this_thread, &no_heap);
   if (heap == &no_heap) return;
-  flush(*heap);
+  flush(*heap, tiny_class_of(kMaxTinySize) + 1);
   heap->stack_hint.set(0);
-  const os::Held held(idle_mutex);
-  heap->next_idle = std::exchange(idle_heaps, heap);
+  if (const os::Held held(idle_mutex); warm_count < warm_heaps.size()) {
+    warm_heaps[warm_count++] = heap;
+    return;
+  }
+  flush_and_shelve(*heap);
+}
+
+// Null if memory is exhausted.
+ThreadHeap* take_heap(const os::Held&) {
+  if (warm_count > 0) return warm_heaps[--warm_count];
+  if (idle_heaps != nullptr) return std::exchange(idle_heaps, idle_heaps->next_idle);
+  auto* heap = static_cast<ThreadHeap*>(metadata.allocate(sizeof(ThreadHeap)));
+  if (heap == nullptr) return nullptr;
+  heap->next_of_all = all_heaps;
+  all_heaps = heap;
+  return heap;
 }
 
 bool attach() {
   {
     const os::Held held(idle_mutex);
-    ThreadHeap* heap = idle_heaps;
-    if (heap != nullptr) {
-      idle_heaps = heap->next_idle;
-    } else {
-      heap = static_cast<ThreadHeap*>(metadata.allocate(sizeof(ThreadHeap)));
-      if (heap == nullptr) return false;
-      heap->next_of_all = all_heaps;
-      all_heaps = heap;
-    }
+    ThreadHeap* heap = take_heap(held);
+    if (heap == nullptr) return false;
     this_thread = heap;
+    heap->stack_hint.set(cpu::stack_pointer());
     // Threads that do the same work, one after another, must not all sample the same blocks.
     shake_dice(address_of(heap) + ++heaps_attached);
     if (pthread_key_t key = 0; !exit_key && pthread_key_create(&key, detach) == 0) exit_key = key;
@@ -261,7 +280,21 @@ void* refill_and_allocate(SizeClass size_class, std::size_t bytes, Address site)
   return block;
 }
 
-void flush_this_thread() { flush(*this_thread); }
+void flush_ended_threads() {
+  std::array<ThreadHeap*, warm_heaps.size()> taken{};
+  {
+    const os::Held held(idle_mutex);
+    std::copy_n(warm_heaps.begin(), std::exchange(warm_count, 0), taken.begin());
+  }
+  for (ThreadHeap* heap : taken) {
+    if (heap != nullptr) flush_and_shelve(*heap);
+  }
+}
+
+void flush_this_thread() {
+  flush(*this_thread);
+  flush_ended_threads();
+}
 
 void span_needs_attention(Span& span) {
   if (LockedSpan locked(span); locked) locked.refile();

@@ -115,7 +115,9 @@ inline constexpr Address kPointerFreeSite = 0;
 // `site` stands for the caller's place in the program. Returns null if memory is exhausted.
 void* refill_and_allocate(SizeClass size_class, std::size_t bytes, Address site);
 
-// Gives back all that this thread holds. It may go on allocating.
+// Gives back what the last few threads to end have left for the next.
+void flush_ended_threads();
+// The same, and all that this thread holds. It may go on allocating.
 void flush_this_thread();
 
 // Frees a slot of a span that may be anyone's.

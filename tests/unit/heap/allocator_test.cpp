@@ -194,6 +194,17 @@ TEST_CASE_FIXTURE(EmptyHeap, "threads that free each other's blocks and exit agr
   CHECK(model.finish() == "none");
 }
 
+TEST_CASE_FIXTURE(EmptyHeap, "a thread leaves only its tiny bins to the next, until a flush") {
+  std::thread([] {
+    for (const std::size_t bytes : {std::size_t{40}, 100 * kKiB}) deallocate(allocate(bytes));
+  }).join();
+  CHECK(page_heap.active_bytes() == kUnitSize);
+  std::thread([] { deallocate(allocate(40)); }).join();
+  CHECK(page_heap.active_bytes() == kUnitSize);
+  flush_ended_threads();
+  CHECK(page_heap.active_bytes() == 0);
+}
+
 TEST_CASE_FIXTURE(EmptyHeap, "a scrubbed class hands out nothing of a block's last owner") {
   for (ClassPolicy& of_class : policy.classes) of_class.scrub.set(Scrub::kAlways);
   for (const std::size_t bytes : {std::size_t{40}, 3 * kKiB, 100 * kKiB, 300 * kKiB}) {
