@@ -15,7 +15,6 @@ namespace {
 using Phase = Span::Phase;
 
 struct alignas(64) Pool {
-  os::Mutex mutex;
   Relaxed<std::size_t> spans;
   Relaxed<std::size_t> most_spans;
   Relaxed<std::size_t> listed_units;
@@ -48,6 +47,13 @@ struct alignas(64) Pool {
 };
 
 constinit std::array<Pool, kClassCount> pools;
+
+// Apart from the pools, since a fork writes to every lock, and each page written is then copied.
+struct alignas(64) PoolLock {
+  os::Mutex mutex;
+};
+constinit std::array<PoolLock, kClassCount> pool_locks;
+
 alignas(64) constinit Relaxed<std::size_t> used_bytes;
 
 // A span is worth owning when an eighth of it is free. More wastes memory; fewer makes each refill
@@ -89,7 +95,7 @@ Address create(BinId bin, Range memory, State state, Phase phase) {
   if (memory.empty()) return 0;
   Address start = pinned(memory.start);
   {
-    const os::Held held(pools[bin.size_class()].mutex);
+    const os::Held held(pool_mutex(bin.size_class()));
     Span* span = describe(bin, memory, state, phase);
     if (span == nullptr) {
       start = 0;
@@ -133,17 +139,17 @@ void report_growth(std::size_t bytes) {
   if (usage() >= policy.attention.get()) hooks.grew(bytes);
 }
 
-LockedSpan::LockedSpan(Span& span) : mutex_(&pools[span.size_class].mutex) {
+LockedSpan::LockedSpan(Span& span) : mutex_(&pool_mutex(span.size_class)) {
   mutex_->lock();
   // A record whose page was released had no class, and may have been taken again since.
-  if (span.phase != Phase::kUnused && mutex_ == &pools[span.size_class].mutex) span_ = &span;
+  if (span.phase != Phase::kUnused && mutex_ == &pool_mutex(span.size_class)) span_ = &span;
 }
 
 LockedSpan::LockedSpan(Address address, Dormant dormant) {
   for (MapEntry entry = page_map.at(address);;) {
     const bool wake = entry.is_dormant() && dormant == Dormant::kRevive;
     if (!entry.has_span() && !wake) return;
-    os::Mutex& mutex = pools[wake ? entry.dormant_class() : entry.bin().size_class()].mutex;
+    os::Mutex& mutex = pool_mutex(wake ? entry.dormant_class() : entry.bin().size_class());
     mutex.lock();
     const MapEntry before = std::exchange(entry, page_map.at(address));
     if (entry == before) {
@@ -259,7 +265,7 @@ void forget_greatest_sizes() {
 OwnedSpan own_span(BinId bin, Density density, Scrub scrub) {
   Pool& pool = pools[bin.size_class()];
   {
-    const os::Held held(pool.mutex);
+    const os::Held held(pool_mutex(bin.size_class()));
     Span* span = pool.listed[bin.lane()].front();
     if (span == nullptr && bin.lane() != kPointerFreeLane) span = pool.vacant.front();
     if (span != nullptr) {
@@ -295,6 +301,6 @@ void for_each_span(FunctionRef<void(LockedSpan&)> visit, Range starting_in) {
   });
 }
 
-os::Mutex& pool_mutex(SizeClass size_class) { return pools[size_class].mutex; }
+os::Mutex& pool_mutex(SizeClass size_class) { return pool_locks[size_class].mutex; }
 
 }  // namespace gleaner::heap
