@@ -1,7 +1,8 @@
 // usage: collector-malloc WORKLOAD LIVE_BYTES ALLOCATED_BYTES SKIP_PERCENT THREADS SEED
 //
-// Prints a line "name value" for each result. workloads.go is its twin, step for step: both draw
-// the same random numbers, so a checksum that differs means that a live block was damaged.
+// Prints a line "name value" for each result, and a timeline for `requests`. workloads.go is its
+// twin, step for step: both draw the same random numbers, so a checksum that differs means that a
+// live block was damaged.
 #include <unistd.h>
 
 #include <array>
@@ -12,6 +13,7 @@
 #include <utility>
 
 #include "bench/collector/heap.h"
+#include "bench/collector/timeline.h"
 #include "bench/random.h"
 
 namespace bench {
@@ -214,16 +216,14 @@ std::uint64_t requests(Settings& settings) {
   static Table table(settings);  // Static, so that the temporaries cannot be optimised away.
   const std::uint64_t count = settings.allocated / kRequestBytes + 1;
   std::uint64_t checksum = 0;
-  double worst = 0;
-  const double start = seconds_now();
-  double now = start;
+  static Timeline timeline;
   for (std::uint64_t request = 0; request < count; ++request) {
     checksum += table.serve(request);
-    const double before = std::exchange(now, seconds_now());
-    worst = std::max(worst, now - before);
+    timeline.note_request();
   }
-  report("million_requests_per_second", static_cast<double>(count) / (now - start) / 1e6);
-  report("worst_request_ms", worst * 1e3);
+  report("million_requests_per_second", static_cast<double>(count) / timeline.seconds() / 1e6);
+  report("worst_request_ms", timeline.worst_request() * 1e3);
+  timeline.print();
   return checksum;
 }
 

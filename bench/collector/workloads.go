@@ -203,19 +203,39 @@ func (t table) serve(s *settings, request uint64) uint64 {
 	return answer
 }
 
+const stretch = 25 * time.Millisecond
+
+func residentMiB() float64 {
+	var size, pages float64
+	text, _ := os.ReadFile("/proc/self/statm")
+	if _, err := fmt.Sscan(string(text), &size, &pages); err != nil {
+		panic(err)
+	}
+	return pages * float64(os.Getpagesize()) / (1 << 20)
+}
+
 func requests(s *settings) (checksum uint64) {
 	t := newTable(s)
 	count := s.allocated/requestBytes + 1
-	var worst, now time.Duration
+	var worst, slowest, now time.Duration
+	moments := make([][3]float64, 0, 4096)
 	start := time.Now()
 	for request := range count {
 		checksum += t.serve(s, request)
 		before := now
 		now = time.Since(start)
-		worst = max(worst, now-before)
+		slowest = max(slowest, now-before)
+		if now >= stretch*time.Duration(len(moments)+1) && len(moments) < cap(moments) {
+			moments = append(moments, [3]float64{now.Seconds(), residentMiB(), slowest.Seconds() * 1e3})
+			worst, slowest = max(worst, slowest), 0
+			now = time.Since(start)
+		}
+	}
+	for _, moment := range moments {
+		fmt.Printf("moment %.3f %.1f %.4f\n", moment[0], moment[1], moment[2])
 	}
 	fmt.Println("million_requests_per_second", float64(count)/now.Seconds()/1e6)
-	fmt.Println("worst_request_ms", worst.Seconds()*1e3)
+	fmt.Println("worst_request_ms", max(worst, slowest).Seconds()*1e3)
 	return checksum
 }
 

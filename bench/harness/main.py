@@ -10,7 +10,8 @@ from pathlib import Path
 
 from measure import PEAK_RSS, Launcher, warm_memory
 from peers import GLEANER, OTHERS, ROOT, Failure, Peer, build, output_of, parse_peer
-from suites import SUITES, Result, Sizes, Workload, collector_program
+from plot import draw
+from suites import SUITES, Moment, Result, Sizes, Workload, collector_program
 from table import Samples, print_table
 
 
@@ -40,6 +41,8 @@ def parse_arguments() -> argparse.Namespace:
         help="collector: threads, all but one mostly idle (default: 1)")
     add("--seed", type=positive, default=random.randrange(1, 2**31), help="default: a fresh one")
     add("--library", type=Path, help=f"a {GLEANER} to use in place of building one")
+    add("--plot", type=Path, metavar="FILE",
+        help="collector: draw the last `requests` workload's RSS and latency over time, as SVG")
     add("-l", "--list", action="store_true", help="name the workloads and run nothing")
     arguments = parser.parse_args()
     if unknown := set(arguments.suites) - set(SUITES):
@@ -94,6 +97,7 @@ def run_suite(suite: str, workloads: list[Workload], arguments: argparse.Namespa
               *{package for workload in workloads for package in workload.packages})
 
     tables: dict[str, Samples] = {}
+    timelines: dict[str, dict[str, list[Moment]]] = {}
     seeds = range(arguments.seed, arguments.seed + arguments.repeat)
     with tempfile.TemporaryDirectory(prefix="gleaner-bench-") as stage:
         launcher = Launcher(Path(stage), gleaner)
@@ -103,11 +107,15 @@ def run_suite(suite: str, workloads: list[Workload], arguments: argparse.Namespa
             if sys.stderr.isatty():
                 print(f"{workload.name}\033[K", end="\r", file=sys.stderr)
             for peer, result in interleave(launcher, workload, suited, seeds, failures):
+                if result.timeline:
+                    timelines.setdefault(workload.name, {})[peer.name] = result.timeline
                 for metric, value in result.metrics.items():
                     by_peer = tables.setdefault(metric, {}).setdefault(workload.name, {})
                     by_peer.setdefault(peer.name, []).append(value)
     for metric, samples in tables.items():
         print_table(suite, metric, samples, peers)
+    if arguments.plot and suite == "collector":
+        draw(*(timelines.popitem() if timelines else ("", {})), arguments.plot)
 
 
 def main() -> int:

@@ -6,7 +6,8 @@ import itertools
 import json
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from measure import PEAK_RSS, Launcher
 from peers import (GLEANER, JAVA_COLLECTORS, ROOT, Peer, build, build_go_twin, build_java_twin,
@@ -24,10 +25,17 @@ class Sizes:
     threads: list[int]
 
 
+class Moment(NamedTuple):
+    seconds: float
+    resident_mib: float
+    slowest_ms: float
+
+
 @dataclass(frozen=True)
 class Result:
     metrics: dict[str, float]
     answer: str = ""  # Must be the same on every peer.
+    timeline: list[Moment] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -91,11 +99,13 @@ def collector_workload(kind: str, skip: int, live_mib: int, threads: int, scale:
         outcome = launcher.run(
             peer, lambda prefix: [*prefix, *program, kind, *map(str, numbers), str(seed)],
             CAP_MIB + 6 * live_mib)
-        report = dict(line.split() for line in outcome.output.splitlines())
+        lines = [line.split() for line in outcome.output.splitlines()]
+        timeline = [Moment(*map(float, values)) for name, *values in lines if name == "moment"]
+        report = {name: value for name, value, *_ in lines if name != "moment"}
         checksum = report.pop("checksum")
         metrics = {name.replace("_ms", ", ms").replace("_", " "): float(value)
                    for name, value in report.items()}
-        return Result(metrics | {PEAK_RSS: outcome.peak_mib}, checksum)
+        return Result(metrics | {PEAK_RSS: outcome.peak_mib}, checksum, timeline)
 
     def suits(peer: Peer) -> bool:
         """Plain allocators run only what frees most blocks; collectors only what frees none."""

@@ -29,6 +29,12 @@ std::uint64_t Span::change(std::size_t group, std::uint64_t chosen, State from, 
   for (std::size_t shift = 0; shift < kWordBits && chosen >> shift != 0; shift += 8, ++words) {
     const std::uint64_t wanted = spread(chosen >> shift & 0xff);
     std::uint64_t word = words->load(std::memory_order_relaxed);
+    // No thread of the program's frees garbage, or a block in quarantine.
+    if (to <= State::kReclaimed && wanted == kEachByte && word == before * kEachByte) {
+      words->store(word ^ difference * kEachByte, std::memory_order_release);
+      changed |= std::uint64_t{0xff} << shift;
+      continue;
+    }
     std::uint64_t hits = 0;
     do {
       hits = wanted & ~nonzero_bytes(word ^ before * kEachByte);
