@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "interpose/export.h"
+#include "interpose/waiting.h"
 #include "lib/os/file.h"
 
 namespace gleaner::interpose {
@@ -59,9 +60,7 @@ int Transfer::await_ready() const {
   if ((flags_ & MSG_DONTWAIT) != 0 || (os::call(SYS_fcntl, file_, F_GETFL) & O_NONBLOCK) != 0) {
     return 0;
   }
-  timespec tick{};
-  os::call(SYS_clock_getres, CLOCK_MONOTONIC_COARSE, &tick);
-  const Nanos left = start_ + os::to_nanos(tick) - os::now() +
+  const Nanos left = start_ + kernel_tick() - os::now() +
                      os::to_nanos({limit.tv_sec, limit.tv_usec * kMicrosecond});
   const timespec timeout = os::to_timespec(std::max<Nanos>(left, 0));
   pollfd wanted{file_, static_cast<short>(in ? POLLIN : POLLOUT), 0};

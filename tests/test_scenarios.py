@@ -47,6 +47,7 @@ ALL = [
     # waits.cpp
     Scenario("sleeps_keep_time"),
     Scenario("polls_keep_time"),
+    Scenario("waits_that_began_before_the_first_stop_keep_time", stress=False),
     Scenario("socket_timeouts_keep_time"),
     Scenario("stream_timeouts_keep_time"),
     Scenario("inherited_socket_timeouts_keep_time"),

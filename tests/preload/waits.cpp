@@ -237,6 +237,30 @@ SCENARIO(polls_keep_time) {
   });
 }
 
+// These are timed by the coarse clock, so they begin at different points of its tick.
+SCENARIO(waits_that_began_before_the_first_stop_keep_time) {
+  constexpr int kLongMs = 500;
+  constexpr Wait kWaits[] = {
+      WAIT(poll(nullptr, 0, kLongMs) == 0),
+      WAIT(epoll_wait(epoll_create1(0), at(epoll_event{}), 1, kLongMs) == 0),
+      WAIT(ppoll(nullptr, 0, at(timespec{0, kLongMs * kMillisecond}), nullptr) == 0),
+      WAIT(select(0, nullptr, nullptr, nullptr, at(timeval{0, kLongMs * 1000L})) == 0),
+  };
+  std::atomic<std::size_t> begun = 0;
+  const auto time = [&](const Wait& wait) {
+    nap((&wait - kWaits) * kMillisecond);
+    ++begun;
+    const std::int64_t start = now();
+    if (!wait.ends_as_it_should()) fail(wait.name, 0, "did not time out");
+    if (now() - start < kLongMs * kMillisecond) fail(wait.name, 0, "was cut short");
+  };
+  for_all_at_once(std::begin(kWaits), std::end(kWaits), time, [&] {
+    AWAIT(begun == std::size(kWaits));
+    nap(2 * kKernelTick);
+    leak_and_collect();
+  });
+}
+
 SCENARIO(socket_timeouts_keep_time) {
   expect_exact_timeouts(
       {
