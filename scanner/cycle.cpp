@@ -109,9 +109,7 @@ class Cycle {
   }
 
   void release_quarantine() {
-    if (marking_.trace_from_parked_pages()) {
-      outcome_.removed = outcome_.released = sweep_quarantine(table);
-    }
+    if (marking_.trace_from_parked_pages()) outcome_.released = sweep_quarantine(table);
     record_.live = heap::usage_outside_quarantine();
   }
 
@@ -126,7 +124,7 @@ class Cycle {
     record_.live = tally.reached;
     if (heap::policy.quarantines) give_up_named_blocks(table);
     if (mode == Mode::kReclaim) {
-      outcome_.removed += tally.lost;
+      outcome_.removed = tally.lost;
       outcome_.can_remove = true;
     } else if (mode == Mode::kPark) {
       const parking::Outcome parked =
@@ -134,7 +132,7 @@ class Cycle {
                                request_.on_progress});
       separate_stuck_classes(parked.stuck, tally.reached);
       record_.parked = parked.parked;
-      outcome_.removed += parked.removed;
+      outcome_.removed = parked.removed;
       outcome_.can_remove = parked.disk_works;
       account_for_stops(outcome_);
     }

@@ -50,8 +50,8 @@ struct CycleOutcome {
   std::string_view cancelled;    // Why, if it was.
   CycleRecord record;            // The parts that the cycle knows.
   std::size_t usage_marked = 0;  // Outside the quarantine, when blocks were last turned white.
-  std::size_t removed = 0;       // Bytes of blocks that no longer count as usage.
-  std::size_t released = 0;      // The part of them that left the quarantine.
+  std::size_t removed = 0;       // Bytes of leaks that no longer count as usage.
+  std::size_t released = 0;      // Bytes that left the quarantine.
   bool can_remove = false;
   std::uint64_t stops = 0;
   Nanos stop_time = 0;

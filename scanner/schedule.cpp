@@ -206,7 +206,7 @@ class Schedule {
     rest = config_.stress ? outcome.stop_time : 0;
     cancelled_in_a_row_ = 0;
     const CycleRecord& record = outcome.record;
-    const std::size_t peak = heap::usage() + outcome.removed;
+    const std::size_t peak = heap::usage() + outcome.removed + outcome.released;
     const std::size_t runway = peak - std::min(peak, record.heap_at_start);
     baseline.roots = record.stacks + record.globals;
     if (purpose == Purpose::kLeaks) return learn_of_leaks(outcome, runway);

@@ -105,6 +105,10 @@ def collector_workload(kind: str, skip: int, live_mib: int, threads: int, scale:
         checksum = report.pop("checksum")
         metrics = {name.replace("_ms", ", ms").replace("_", " "): float(value)
                    for name, value in report.items()}
+        if timeline:
+            last_third = timeline[len(timeline) * 2 // 3:]
+            metrics["highest RSS in the last third, MiB"] = max(
+                moment.resident_mib for moment in last_third)
         return Result(metrics | {PEAK_RSS: outcome.peak_mib}, checksum, timeline)
 
     def suits(peer: Peer) -> bool:

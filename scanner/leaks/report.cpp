@@ -165,13 +165,13 @@ void after_sweep(const scanner::Tally& tally) {
 void after_cycle(const scanner::CycleRequest& request, const scanner::CycleOutcome& outcome,
                  bool is_last) {
   const CycleRecord& record = outcome.record;
-  if (outcome.cancelled.empty()) {
+  if (outcome.cancelled.empty() && request.purpose == scanner::Purpose::kLeaks) {
     Totals& totals = life.totals;
     ++totals.cycles;
     totals.live = record.live;
     totals.lost += record.leaked;
     totals.parked += record.parked;
-    if (request.mode == Mode::kReclaim) totals.reclaimed += outcome.removed - outcome.released;
+    if (request.mode == Mode::kReclaim) totals.reclaimed += outcome.removed;
     totals.resident = os::resident_bytes(world::process_files.proc);
     history.add({os::now() - life.started, totals.live, totals.lost, totals.parked, totals.resident,
                  record.longest_stop});
