@@ -9,7 +9,10 @@
 #include "lib/os/limits.h"
 #include "lib/os/log.h"
 #include "lib/os/resident.h"
+#include "lib/os/seccomp.h"
 #include "lib/report/trace.h"
+#include "scanner/barrier/barrier.h"
+#include "scanner/collector.h"
 #include "scanner/parking/parker.h"
 #include "scanner/world/process_files.h"
 
@@ -36,6 +39,13 @@ Origin here_and_now() {
   return {static_cast<std::uint64_t>(std::max(os::process_id(), 0)), os::now(CLOCK_REALTIME)};
 }
 
+// A seccomp filter that nobody has examined may kill for the trial, so under one it is the setting.
+std::string_view barrier_at_start(const Config& config) {
+  if (!os::filter_is_known.get() && os::is_filtered()) return name_of(config.barrier);
+  const WithoutCollector absent;
+  return barrier::foresee(config.barrier).name;
+}
+
 CycleRecord complete_record(const CycleRequest& request, const CycleOutcome& outcome,
                             const CycleStart& start) {
   CycleRecord record = outcome.record;
@@ -54,6 +64,7 @@ CycleRecord complete_record(const CycleRequest& request, const CycleOutcome& out
                        ((record.started + record.duration) * record.processors + 1);
   record.goal = figures.goal.get();
   record.reclaimed = request.mode == Mode::kReclaim ? record.leaked : 0;
+  record.released = outcome.released;
   record.returned_blocks = heap::counters.returned_blocks.get();
   record.resident = os::resident_bytes(world::process_files.proc);
   if (request.mode == Mode::kPark) {
@@ -130,7 +141,7 @@ void trace_start(const Config& config) {
   std::string_view program = path != nullptr ? path : "";
   program.remove_prefix(program.rfind('/') + 1);
   const auto format = config.trace == TraceFormat::kJson ? format_start_event : format_start_line;
-  os::log_line(format(here_and_now(), config, program));
+  os::log_line(format(here_and_now(), {config, barrier_at_start(config), program}));
 }
 
 std::uint64_t next_cycle_number() { return figures.cycles.get() + figures.cancelled.get() + 1; }

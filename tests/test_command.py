@@ -223,6 +223,41 @@ def test_trace_reads_version_1_of_json():
     assert (process["disk_bytes"], process["disk_limit_bytes"]) == (cycles[-1]["disk"], 10 << 30)
 
 
+def test_trace_reads_all_the_text_that_release_0_2_wrote():
+    cycles, others = read_trace((TRACES / "text-0.2.log").read_text())
+    found = summary(TRACES / "text-0.2.log")
+    (process,) = found["processes"]
+    assert (process["program"], process["mode"]) == ("shop", "park")
+    assert process["cycles"] == len(cycles) > 5
+    for figure in ("leaked", "parked"):
+        assert process[f"{figure}_bytes"] == pytest.approx(
+            sum(float(cycle[figure]) for cycle in cycles) * MIB)
+    assert [f"gleaner: {warning}" for warning in found["warnings"]] == [others[1]]
+
+
+def test_trace_reads_all_the_json_that_release_0_2_wrote():
+    lines = (TRACES / "json-0.2.log").read_text().splitlines()
+    events = [json.loads(line) for line in lines if line.startswith("{")]
+    found = summary(TRACES / "json-0.2.log")
+    assert (found["starts"], len(found["warnings"]), len(found["processes"])) == (1, 1, 2)
+    for process in found["processes"]:
+        cycles = [event for event in events
+                  if (event["event"], event["pid"]) == ("cycle", process["pid"])]
+        assert process["cycles"] == len(cycles) > 0 and process["released_bytes"] == 0
+        for total, field in {"leaked_bytes": "leaked", "parked_bytes": "parked", "cpu_ns": "cpu_ns",
+                             "stopped_ns": "stopped_ns", "held_back_ns": "held_ns"}.items():
+            assert process[total] == sum(cycle[field] for cycle in cycles)
+
+
+def test_trace_tells_what_left_the_quarantine(save):
+    log = save(gleaner("run", "--trace", "json", "--free", "quarantine", SCENARIOS,
+                       "churn_without_growth").stderr)
+    (process,) = summary(log)["processes"]
+    # It frees a gibibyte, in slots that are a little larger.
+    assert process["released_bytes"] == pytest.approx(1100 * MIB, rel=0.1)
+    assert "GiB released for reuse" in gleaner("trace", log).stdout
+
+
 @pytest.mark.parametrize("form", ["1", "json"])
 def test_trace_reads_what_the_library_writes_today(form, save):
     result = gleaner("run", "--trace", form, SCENARIOS, "collect_in_parent_and_child")
@@ -411,6 +446,12 @@ def test_doctor_names_the_barrier_that_a_program_gets():
     (cycle,), _ = read_trace(gleaner("run", "--trace", *LEAKER).stderr)
     assert "the one in use" in seen[f"barrier {cycle['barrier']}"][1]
     assert {seen[name][0] for name in ("spill directory", "call stacks", "live channel")} == {"ok"}
+
+
+def test_start_up_line_tries_no_barrier_under_a_filter():
+    fatal = WITHOUT_USERFAULTFD.replace("0x50001", "0x80000000")
+    result = run([sys.executable, "-c", fatal, COMMAND, "run", "--trace", "/bin/true"])
+    assert START_LINE.match(result.stderr)["barrier"] == "auto"
 
 
 def test_doctor_tells_why_a_barrier_does_not_work():

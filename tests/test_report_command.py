@@ -19,8 +19,9 @@ from harness import BUILD, LIBRARY, MIB, run, settings
 from reports.building import SOURCES, build, document, place, save, site
 
 GLEANER = BUILD / "gleaner"
-# Written by gleaner. Every later release must open it, so it is never edited.
+# Written by gleaner. Every later release must open them, so they are never edited.
 VERSION_1 = SOURCES / "version-1.json"
+RELEASE_0_2 = SOURCES / "release-0.2.json"
 MARKUP = "<script>document.title='ran'</script><img src=x><!--\x1b[2J\u202e"
 
 STACK = [
@@ -164,6 +165,23 @@ def test_version_1_still_opens(tmp_path):
     assert "grew by 31.9 MiB" in text and "/opt/shop/leaker was not found" in text
     for name in ["a.html", "a.pb.gz", "a.folded", "a.json"]:
         report(VERSION_1, "-o", tmp_path / name)
+
+
+def test_report_of_release_0_2_opens_whole(tmp_path):
+    stored = json.loads(RELEASE_0_2.read_text())
+    read = json.loads(report(RELEASE_0_2, "-f", "json").stdout)
+    (process,) = read["processes"]
+    assert process == {key: stored[key] for key in process} and "history" in process
+    sections = {"sites": ("samples", "lost", "reachable"), "modules": ("path", "build_id"),
+                "misuse": ("kind", "count", "size")}
+    for section, keys in sections.items():
+        assert [[entry[key] for key in keys] for entry in read[section]] == [
+            [entry[key] for key in keys] for entry in stored[section]] != []
+    for read_site, stored_site in zip(read["sites"], stored["sites"]):
+        assert [[frame["module"], frame["offset"]] for frame in read_site["frames"]
+                if not frame["inlined"]] == stored_site["frames"]
+    for name in ["a.txt", "a.html", "a.pb.gz", "a.folded"]:
+        report(RELEASE_0_2, "-o", tmp_path / name)
 
 
 # Symbols

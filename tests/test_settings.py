@@ -3,10 +3,11 @@
 import json
 import re
 import time
+from pathlib import Path
 
 import pytest
 
-from harness import MIB, MODES, ROOT, START_LINE, read_trace, run_scenario
+from harness import LIBRARY, MIB, MODES, ROOT, START_LINE, read_trace, run, run_scenario, settings
 
 # How long, in milliseconds, to wait for a cycle that must come and for one that must not.
 UNTIL_IT_COMES = 15_000
@@ -129,6 +130,16 @@ def test_only_a_trace_says_that_gleaner_is_active():
     result = run_scenario("churn_without_growth", trace=1, mode="report", barrier="none")
     start = START_LINE.fullmatch(result.stderr.rstrip("\n"))
     assert start.groups() == (str(result.reports()[-1]["pid"]), "report", "none", "scenarios")
+
+
+@pytest.mark.skipif("Seccomp:\t0" not in Path("/proc/self/status").read_text(),
+                    reason="no barrier is tried under a seccomp filter")
+def test_start_up_line_names_the_barrier_and_leaves_nothing_behind():
+    trace = run_scenario("leak_and_ask", 0, 4, GONE, trace=1).stderr
+    [cycle], _ = read_trace(trace)
+    assert START_LINE.match(trace)["barrier"] == cycle["barrier"]
+    look = ["sh", "-c", "cd /proc/$$; echo fd/*; set -- task/*; echo $#"]
+    assert run(look, settings(LIBRARY, trace=1)).stdout == run(look).stdout
 
 
 def test_json_trace_tells_the_start_the_warnings_and_the_cycle(barrier):

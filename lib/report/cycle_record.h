@@ -43,6 +43,7 @@ struct CycleRecord {
   std::uint64_t stops = 0;
   Nanos stop_time = 0;
   std::uint64_t reclaimed = 0;
+  std::uint64_t released = 0;  // From the quarantine.
   std::uint64_t resident = 0;  // Of the whole process, afterwards.
   std::uint64_t disk_used = 0;
   std::uint64_t disk_limit = 0;

@@ -59,13 +59,13 @@ Text format_cycle_event(Origin origin, const CycleRecord& cycle) {
   return event.close();
 }
 
-Text format_start_event(Origin origin, const Config& config, std::string_view program) {
+Text format_start_event(Origin origin, const Start& start) {
   Event event("start", origin);
   event.add("version", kVersion);
-  event.add("mode", name_of(config.mode));
-  event.add("barrier", name_of(config.barrier));
-  event.add("pause_ns", config.pause);
-  event.add("program", program);
+  event.add("mode", name_of(start.config.mode));
+  event.add("barrier", start.barrier);
+  event.add("pause_ns", start.config.pause);
+  event.add("program", start.program);
   return event.close();
 }
 

@@ -79,10 +79,10 @@ Text format_trace_line(const CycleRecord& cycle) {
   return line;
 }
 
-Text format_start_line(Origin origin, const Config& config, std::string_view program) {
+Text format_start_line(Origin origin, const Start& start) {
   return Text() << kStartLinePrefix << origin.process << ", version " << kVersion << ", mode "
-                << name_of(config.mode) << ", barrier " << name_of(config.barrier) << ", program "
-                << Untrusted{program};
+                << name_of(start.config.mode) << ", barrier " << start.barrier << ", program "
+                << Untrusted{start.program};
 }
 
 }  // namespace gleaner

@@ -16,18 +16,24 @@ struct Origin {
   Nanos unix_time;
 };
 
+struct Start {
+  const Config& config;
+  std::string_view barrier;
+  std::string_view program;
+};
+
 inline constexpr std::string_view kStartLinePrefix = "gleaner: active in process ";
 
 // It begins exactly as a line of Go's gctrace does.
 Text format_trace_line(const CycleRecord& cycle);
-Text format_start_line(Origin origin, const Config& config, std::string_view program);
+Text format_start_line(Origin origin, const Start& start);
 
 // Raised only when a field changes its meaning. Readers pass over fields and events they lack.
 inline constexpr std::uint64_t kTraceVersion = 1;
 inline constexpr std::string_view kTraceVersionKey = "gleaner_trace";
 
 Text format_cycle_event(Origin origin, const CycleRecord& cycle);
-Text format_start_event(Origin origin, const Config& config, std::string_view program);
+Text format_start_event(Origin origin, const Start& start);
 Text format_warning_event(Origin origin, std::string_view message);
 
 // The fields of a cycle's event, in order, for those who write it and those who read it.
@@ -57,6 +63,7 @@ constexpr void for_each_cycle_field(Record& cycle, Visit visit) {
   visit("leaked", cycle.leaked);
   visit("parked", cycle.parked);
   visit("reclaimed", cycle.reclaimed);
+  visit("released", cycle.released);
   visit("resident", cycle.resident);
   visit("disk", cycle.disk_used);
   visit("disk_limit", cycle.disk_limit);

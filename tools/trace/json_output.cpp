@@ -60,6 +60,7 @@ std::string json_of(const Run& run) {
   object.number("live_growth_bytes_per_hour", summary.live_growth_rate);
   if (run.is_json) {
     object.number("reclaimed_bytes", totals.reclaimed).number("resident_bytes", run.last.resident);
+    object.number("released_bytes", totals.released);
     object.number("disk_bytes", run.last.disk_used).number("disk_limit_bytes", run.last.disk_limit);
   }
   object.number("until_disk_limit_ns", summary.time_until_disk_limit);

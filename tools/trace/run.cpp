@@ -16,6 +16,7 @@ Totals totals_of(const CycleRecord& cycle) {
           .leaked = real(cycle.leaked),
           .parked = real(cycle.parked),
           .reclaimed = real(cycle.reclaimed),
+          .released = real(cycle.released),
           .stopped = real(cycle.stop_time),
           .held_back = real(cycle.held_back),
           .cpu = real(cycle.background_cpu)};
@@ -46,9 +47,10 @@ std::vector<std::pair<std::string, std::uint64_t>> Tally::ranked() const {
 }
 
 void Totals::add(const Totals& other) {
-  for (const auto sum : {&Totals::cycles, &Totals::cancelled, &Totals::surveys,
-                         &Totals::over_pause_target, &Totals::leaked, &Totals::parked,
-                         &Totals::reclaimed, &Totals::stopped, &Totals::held_back, &Totals::cpu}) {
+  for (const auto sum :
+       {&Totals::cycles, &Totals::cancelled, &Totals::surveys, &Totals::over_pause_target,
+        &Totals::leaked, &Totals::parked, &Totals::reclaimed, &Totals::released, &Totals::stopped,
+        &Totals::held_back, &Totals::cpu}) {
     this->*sum += other.*sum;
   }
 }

@@ -33,6 +33,7 @@ struct Totals {
   double leaked = 0;
   double parked = 0;
   double reclaimed = 0;
+  double released = 0;
   double stopped = 0;
   double held_back = 0;
   double cpu = 0;

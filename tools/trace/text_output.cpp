@@ -80,6 +80,9 @@ void write_run(std::FILE* out, const Run& run) {
     line("Resident", fmt::format("{} at last, {} at most, after a cycle",
                                  format_size(run.last.resident), format_size(run.peak_resident)));
   }
+  if (run.totals.released > 0) {
+    line("Quarantine", format_size(run.totals.released) + " released for reuse");
+  }
   line("Disk", disk_line(run, summary));
   line("Stops", stop_line(run, summary));
   line("Cost", cost_line(run, summary));
