@@ -70,7 +70,7 @@ def test_true_site_in_miniature(scripts, tmp_path, name, iterations):
 @pytest.mark.parametrize("mode", ["park", "reclaim"])
 @pytest.mark.parametrize("name, iterations", [
     ("bash-readfile", 2_300_000), ("jq-ltrimstr", 1_150_000), ("python-ssl-session", 30_000),
-    ("redis-zdiff", 1_400_000),
+    ("redis-zdiff", 1_700_000),
 ])
 def test_true_site_after_100_mib(scripts, tmp_path, name, iterations, mode):
     expect_true_site(scripts, tmp_path, name, iterations, 100 * MIB, mode=mode)
