@@ -289,6 +289,7 @@ SAVED_AS = {
     "kubernetes": each_line(
         lambda line: f"{STAMP} stderr P {line[:9]}\n{STAMP} stderr F {line[9:]}"),
     "unfinished-output": each_line(lambda line: f'50% {{"gc 1": {line}'),
+    "trailing-spaces": each_line(lambda line: f"{line}  "),
     "jq": each_line(indent),
 }
 

@@ -155,7 +155,7 @@ Verdict read_text_line(std::string_view line, EventHandler handle) {
   const std::size_t at = line.rfind("gleaner: ");
   const auto has = [line](std::string_view word) { return line.find(word) != kAbsent; };
   if (at == kAbsent) return has("leaked,") && has("parked,") ? Verdict::kDamaged : verdict;
-  handle(read_message(line.substr(at)));
+  handle(read_message(line.substr(at, line.find_last_not_of(" \t") + 1 - at)));
   return Verdict::kRead;
 }
 
