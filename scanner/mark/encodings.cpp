@@ -5,6 +5,7 @@
 
 #include "lib/heap/large_block.h"
 #include "lib/heap/round_sizes.h"
+#include "scanner/mark/exactness.h"
 
 namespace gleaner::scanner {
 namespace {
@@ -18,6 +19,9 @@ constexpr std::size_t kWord = sizeof(Address);
 
 // An element that is aligned to a cache line or two moves its segment to a larger class.
 constexpr std::size_t kMostAlignment = 128;
+
+// oneTBB begins with a table of three, which the number of its plain entries follows.
+constexpr Address kMostPlainEntries = 2;
 
 __attribute__((no_sanitize("thread"))) Address word_at(Address at, Range memory) {
   Address word = 0;
@@ -75,16 +79,16 @@ bool is_in_segment_table(Address at, std::size_t size, Range memory) {
     if (at + distance * kWord >= memory.end) return may_be_cut_short(memory);
     const Address next = word_at(at + distance * kWord, memory);
     if (next == 0) continue;
-    // oneTBB begins with a table of three, which the number of its plain entries follows.
-    const bool ends_short_table = distance <= 2 && next <= 2;
+    const bool ends_short_table = distance <= 2 && next <= kMostPlainEntries;
     return ends_short_table ? before == 0 || is_block_of(before, size)
                             : is_block_of(next + (size << distance), size << distance);
   }
   return true;
 }
 
-// Whether the word lies in a block, beside a pointer that no table of segments would hold.
-bool is_among_ordinary_pointers(Address at, std::size_t size, Range memory) {
+// Whether the word lies in a block, beside one that no table of segments would hold. Where a miss
+// would do harm, only a pointer counts as such.
+bool is_among_ordinary_words(Address at, std::size_t size, Range memory) {
   const Range heap = heap::heap_range();
   const Address before = word_at(at - kWord, memory);
   const Address after = word_at(at + kWord, memory);
@@ -93,7 +97,10 @@ bool is_among_ordinary_pointers(Address at, std::size_t size, Range memory) {
       is_encoded(after, size * 2) || is_encoded(after, size)) {
     return false;
   }
-  return heap.contains(after) || (heap.contains(before) && !is_block_of(before, size));
+  const auto is_foreign = [&](Address word) {
+    return missed_pointer_does_harm ? heap.contains(word) : word > kMostPlainEntries;
+  };
+  return is_foreign(after) || (is_foreign(before) && !is_block_of(before, size));
 }
 
 // Only the words around it can tell whether such a value stands for a segment.
@@ -195,7 +202,7 @@ void decode_words(const Index& index, const cpu::Targets& targets, bool segments
       for_each_segment(index, word, [&](Address block) {
         const std::size_t size = block - word;
         if (size <= kMostAmbiguousSize ? is_in_segment_table(at, size, memory)
-                                       : !is_among_ordinary_pointers(at, size, memory)) {
+                                       : !is_among_ordinary_words(at, size, memory)) {
           shade(block);
         }
       });

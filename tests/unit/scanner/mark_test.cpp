@@ -140,7 +140,10 @@ TEST_CASE_FIXTURE(TestHeap, "an ordinary pointer that lies a large block's size 
   CHECK(is_lost_by({other, below.start, 0}, segment));
   CHECK(is_lost_by({0, below.start, other}, segment));
   CHECK_FALSE(is_lost_by({0, below.start, 0}, segment));
-  CHECK_FALSE(is_lost_by({12345, below.start, 6789}, segment));
+  for (const bool harm : {true, false}) {
+    missed_pointer_does_harm = harm;
+    CHECK(is_lost_by({12345, below.start, 6789}, segment) != harm);
+  }
   CHECK_FALSE(is_lost_by({first, below.start, 0}, segment));
   CHECK_FALSE(is_lost_by({make(kSize / 2).start - kSize / 2, below.start, other}, segment));
   CHECK_FALSE(is_lost_by({other, below.start, make(2 * kSize).start - 2 * kSize}, segment));
