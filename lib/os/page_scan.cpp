@@ -3,6 +3,7 @@
 #include <sys/ioctl.h>
 #include <sys/sysinfo.h>
 
+#include <algorithm>
 #include <array>
 
 #include "lib/base/relaxed.h"
@@ -65,9 +66,27 @@ bool for_each_wanted(Range memory, Read read, Wanted wanted, VisitRange visit) {
   return true;
 }
 
+// Returns the pages whose entries were read. The file ends with the address space.
+Range read_entries(File pagemap, Range pages, std::uint64_t* entries) {
+  const long bytes = pagemap.read_at(pages.start / kPageSize * sizeof *entries, entries,
+                                     pages.size() / kPageSize * sizeof *entries);
+  return Range::sized(pages.start, std::max(bytes, 0L) / sizeof *entries * kPageSize);
+}
+
 }  // namespace
 
-bool for_each_touched(File pagemap, Range memory, bool own_only, VisitRange visit) {
+bool PagemapWindow::read(File pagemap, Range pages, std::uint64_t* entries) {
+  if (pages.within(pages_) != pages) {
+    pages_ = read_entries(pagemap, Range::sized(pages.start, kPages * kPageSize), entries_.data());
+    if (pages.end > pages_.end) return false;
+  }
+  std::copy_n(&entries_[(pages.start - pages_.start) / kPageSize], pages.size() / kPageSize,
+              entries);
+  return true;
+}
+
+bool for_each_touched(File pagemap, Range memory, bool own_only, VisitRange visit,
+                      PagemapWindow* window) {
   if (!pagemap.is_open()) return false;
   memory = memory.widened_to(kPageSize);
   if (!kernel_lacks_scan.get()) {
@@ -79,9 +98,9 @@ bool for_each_touched(File pagemap, Range memory, bool own_only, VisitRange visi
     if (error == -ENOTTY || error == -EINVAL) kernel_lacks_scan.set(true);
   }
   const auto read = [&](Range piece, std::uint64_t* entries) {
-    const std::size_t bytes = piece.size() / kPageSize * sizeof *entries;
-    return pagemap.read_at(piece.start / kPageSize * sizeof *entries, entries, bytes) ==
-           static_cast<long>(bytes);
+    const bool small = piece.size() <= PagemapWindow::kPages / 16 * kPageSize;
+    return window != nullptr && small ? window->read(pagemap, piece, entries)
+                                      : read_entries(pagemap, piece, entries) == piece;
   };
   const auto wanted = [&](std::uint64_t entry) {
     const bool present_or_swapped = entry >> 62 != 0;

@@ -1,6 +1,8 @@
 // Asks the kernel which pages of a range are in use, or have been written.
 #pragma once
 
+#include <array>
+
 #include "lib/base/address.h"
 #include "lib/base/units.h"
 #include "lib/os/file.h"
@@ -9,10 +11,25 @@ namespace gleaner::os {
 
 using VisitRange = FunctionRef<void(Range)>;
 
+// Before Linux 6.7, saves a system call for each of many small mappings that lie side by side. Its
+// answers are as old as the first question about their neighbourhood.
+class PagemapWindow {
+ public:
+  static constexpr std::size_t kPages = 512;
+
+  // `pages` are at most kPages.
+  [[nodiscard]] bool read(File pagemap, Range pages, std::uint64_t* entries);
+
+ private:
+  Range pages_;
+  std::array<std::uint64_t, kPages> entries_;
+};
+
 // Each visits runs of whole pages, in order. `pagemap` is /proc/self/pagemap.
 
 // Pages in memory or in swap. With `own_only`, not those that are merely a view of a file.
-[[nodiscard]] bool for_each_touched(File pagemap, Range memory, bool own_only, VisitRange visit);
+[[nodiscard]] bool for_each_touched(File pagemap, Range memory, bool own_only, VisitRange visit,
+                                    PagemapWindow* window = nullptr);
 
 // Pages in memory or in the page cache. It needs no /proc, and knows nothing of swap.
 [[nodiscard]] bool for_each_cached(Range memory, VisitRange visit);

@@ -5,7 +5,6 @@
 
 #include "lib/os/careful_read.h"
 #include "lib/os/memory.h"
-#include "lib/os/page_scan.h"
 #include "scanner/mark/exactness.h"
 #include "scanner/world/process_files.h"
 
@@ -27,7 +26,8 @@ Range range_of(const iovec& piece) {
 
 }  // namespace
 
-bool for_each_used_page(Range memory, Backing backing, FunctionRef<void(Range)> visit) {
+bool for_each_used_page(Range memory, Backing backing, FunctionRef<void(Range)> visit,
+                        os::PagemapWindow* window) {
   const auto clipped = [&](Range pages) { visit(pages.within(memory)); };
   // A shared page that this process wrote need not be in its page tables, after a fork for one.
   // Nor need it be in memory at all. Missing such a page is worth the saving only when parking.
@@ -36,7 +36,7 @@ bool for_each_used_page(Range memory, Backing backing, FunctionRef<void(Range)> 
     return !(may_be_out && scanner::mark_must_be_exact) && os::for_each_cached(memory, clipped);
   }
   return os::for_each_touched(process_files.pagemap, memory, backing == Backing::kPrivateFile,
-                              clipped) ||
+                              clipped, window) ||
          (!os::swap_is_in_use() && os::for_each_cached(memory, clipped));
 }
 
@@ -51,7 +51,9 @@ void CarefulReader::read(Range memory) {
 }
 
 void CarefulReader::read_used_pages(Range memory, Backing backing, bool readable) {
-  if (for_each_used_page(memory, backing, [&](Range pages) { read(pages); })) return;
+  if (for_each_used_page(
+          memory, backing, [&](Range pages) { read(pages); }, &window_))
+    return;
   // What cannot be read may be a reservation of terabytes, and a shared file may be as large.
   constexpr std::size_t kMostToReadBlindly = 256 * kMiB;
   if ((readable && backing == Backing::kAnonymous) || memory.size() <= kMostToReadBlindly) {

@@ -8,6 +8,7 @@
 
 #include "lib/base/address.h"
 #include "lib/base/function_ref.h"
+#include "lib/os/page_scan.h"
 
 namespace gleaner::roots {
 
@@ -18,7 +19,8 @@ enum class Backing { kAnonymous, kPrivateFile, kSharedMemory, kSharedFile };
 
 // Visits the pages of `memory` that may hold anything that the program has written, or more.
 // Returns false if it cannot tell, having visited nothing for certain.
-bool for_each_used_page(Range memory, Backing backing, FunctionRef<void(Range)> visit);
+bool for_each_used_page(Range memory, Backing backing, FunctionRef<void(Range)> visit,
+                        os::PagemapWindow* window = nullptr);
 
 class CarefulReader {
  public:
@@ -39,6 +41,7 @@ class CarefulReader {
   void read_by_force(Range piece);
 
   Scan scan_;
+  os::PagemapWindow window_;
   Range open_;
   std::array<iovec, 128> pieces_{};
   std::size_t piece_count_ = 0;

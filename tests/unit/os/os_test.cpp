@@ -1,10 +1,12 @@
 // The pointer filters, the line reader and the seccomp interpreter, each against a twin.
+#include <sys/mman.h>
 #include <sys/prctl.h>
 
 #include <sstream>
 #include <thread>
 
 #include "lib/os/file.h"
+#include "lib/os/page_scan.h"
 #include "lib/os/pointer_filter.h"
 #include "lib/os/seccomp.h"
 #include "tests/unit/support.h"
@@ -128,6 +130,33 @@ TEST_CASE("every filter copes with a pointer at every byte") {
   const GuardedPages pages(1);
   std::memset(pointer_to(pages.memory().start), 0x4d, kPageSize);
   CHECK(compare_filters(pages.memory(), Range::sized(0x4d4d'0000'0000, kGiB)) == kPageSize - 5);
+}
+
+TEST_CASE("a window on the pagemap gives each page's own entry, with one read for many") {
+  constexpr std::size_t kPages = 2 * os::PagemapWindow::kPages + 7;
+  const Range area =
+      Range::sized(address_of(mmap(nullptr, kPages * kPageSize, PROT_READ | PROT_WRITE,
+                                   MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)),
+                   kPages * kPageSize);
+  madvise(pointer_to(area.start), area.size(), MADV_NOHUGEPAGE);
+  for (std::size_t page = 0; page < kPages; page += 5)
+    pointer_to<char>(area.start)[page * kPageSize] = 1;
+
+  const os::OpenFile pagemap("/proc/self/pagemap");
+  os::PagemapWindow window;
+  std::size_t reads = 0;
+  for (std::size_t page = 0; page + 3 <= kPages; page += 3) {
+    const Range pages = Range::sized(area.start + page * kPageSize, 3 * kPageSize);
+    std::array<std::uint64_t, 3> entries{};
+    if (!window.read(os::File(), pages, entries.data())) {
+      REQUIRE(window.read(pagemap, pages, entries.data()));
+      ++reads;
+    }
+    for (std::size_t at = 0; at < 3; ++at)
+      CHECK((entries[at] >> 62 != 0) == ((page + at) % 5 == 0));
+  }
+  CHECK(reads == 3);
+  munmap(pointer_to(area.start), area.size());
 }
 
 TEST_CASE("any file is read line by line, and only a very long line is cut") {
