@@ -104,9 +104,11 @@ bool is_among_ordinary_words(Address at, std::size_t size, Range memory) {
 }
 
 // Only the words around it can tell whether such a value stands for a segment.
-bool is_ambiguous(Address value, std::size_t size) {
+bool is_ambiguous(Address value, Address block) {
   constexpr std::size_t kUsualHeader = 16;
-  if (size <= heap::kMaxTinySize) return size <= kMostAmbiguousSize;
+  if (block - value <= kMostAmbiguousSize) return true;
+  // For a span's first block it lies in another span, where any block may begin.
+  if (block % kUnitSize != 0) return false;
   const Range slot = heap::block_around(value);
   return !slot.empty() && value - slot.start <= kUsualHeader;
 }
@@ -189,7 +191,7 @@ cpu::Targets targets_for(const MarkTable& table, bool segments) {
 bool decode_segment(const Index& index, Address value, Shade shade) {
   bool ambiguous = false;
   for_each_segment(index, value, [&](Address block) {
-    is_ambiguous(value, block - value) ? void(ambiguous = true) : shade(block);
+    is_ambiguous(value, block) ? void(ambiguous = true) : shade(block);
   });
   return ambiguous;
 }
