@@ -409,9 +409,16 @@ def test_trace_exports_nested_slices_and_counters(name, tmp_path):
     events = json.loads((tmp_path / "out.json").read_text())["traceEvents"]
     slices = [event for event in events if event["ph"] == "X"]
     assert [event["name"] for event in slices if event["args"]] == ["survey"] + ["cycle"] * 5
+    cycle_end = phase_end = 0
     for event in slices:
-        whole = event if event["args"] else whole  # noqa: F821
-        assert whole["ts"] <= event["ts"] <= whole["ts"] + whole["dur"] - event["dur"] + 0.002
+        start, end = event["ts"], event["ts"] + event["dur"]
+        assert isinstance(end, int) and start <= end
+        if event["args"]:
+            assert cycle_end <= start
+            cycle_end, phase_end = end, start
+        else:
+            assert phase_end <= start and end <= cycle_end
+            phase_end = end
     leaked = [event["args"]["MiB"] for event in events if event["name"] == "leaked"]
     total = summary(TRACES / name)["processes"][0]["leaked_bytes"]
     assert leaked[-1] == pytest.approx(total / MIB, abs=0.01)

@@ -2,6 +2,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "tools/common/format.h"
@@ -120,19 +121,23 @@ class Timeline {
   }
 
  private:
+  // Slices must nest perfectly. In whole microseconds no reader's rounding can make them overlap.
+  [[nodiscard]] double stamp(double time) const {
+    return std::round((offset_ + time) / kMicrosecond);
+  }
+
   void slice(std::string_view name, double from, double to, const std::string& details) const {
     fmt::print(out_,
                ",\n"
-               R"({{"ph":"X","name":"{}","pid":{},"tid":{},"ts":{:.3f},"dur":{:.3f},"args":{}}})",
-               name, id_, id_, (offset_ + from) / kMicrosecond, (to - from) / kMicrosecond,
-               details);
+               R"({{"ph":"X","name":"{}","pid":{},"tid":{},"ts":{:.0f},"dur":{:.0f},"args":{}}})",
+               name, id_, id_, stamp(from), stamp(to) - stamp(from), details);
   }
 
   void counter(std::string_view name, double time, double bytes) const {
     fmt::print(out_,
                ",\n"
-               R"({{"ph":"C","name":"{}","pid":{},"ts":{:.3f},"args":{{"MiB":{:.2f}}}}})",
-               name, id_, (offset_ + time) / kMicrosecond, bytes / kMiB);
+               R"({{"ph":"C","name":"{}","pid":{},"ts":{:.0f},"args":{{"MiB":{:.2f}}}}})",
+               name, id_, stamp(time), bytes / kMiB);
   }
 
   std::FILE* out_;
