@@ -133,6 +133,13 @@ class MarkTable {
     return entry.marks().groups()[group].white;
   }
 
+  // Those, and the grey ones whose scan has not begun.
+  [[nodiscard]] std::uint64_t unscanned(const heap::Span& span, std::size_t group) const {
+    const Entry entry = at(span.start);
+    if (!entry || !entry.marks().describes(span) || entry.marks().units_scanned != 0) return 0;
+    return entry.marks().groups()[group].unscanned;
+  }
+
   // Lookups of a span with nothing white left need not touch its marks.
   void drop_from_index(const SpanMarks& marks);
 

@@ -34,7 +34,7 @@ class Marker {
   // Looks for pointers in memory that is safe to read.
   void scan(Range memory) { lead_.scan_now(memory); }
 
-  // Scans what is not white on `pages`, removing them, and then until nothing is grey. If it was
+  // Scans what is black on `pages`, removing them, and then until nothing is grey. If it was
   // stopped it can be called again to go on. It faults if the program protects a block meanwhile.
   Result trace(heap::PageSet& pages, Nanos deadline = kForever, const Help* help = nullptr);
 

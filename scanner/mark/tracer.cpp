@@ -308,7 +308,7 @@ void Tracer::finish() {
     if (!settings_.only_new) {
       std::uint64_t old = span.slots_that_are(group, State::kOld);
       old |= span.slots_between(group, State::kQuarantined, State::kLeaked);
-      black |= old & ~table_.whites(span, group);
+      black |= old & ~table_.unscanned(span, group);
     }
     for_each_run(black & mask, group * kWordBits, joiner);
   });

@@ -59,7 +59,7 @@ class Tracer {
 
   // Looks for pointers in memory that is safe to read, and need not be so afterwards.
   void scan_now(Range memory);
-  // Scans what is not white on `pages`, by the next finish().
+  // Scans what is black on `pages`, by the next finish().
   void rescan(Range pages);
   // Scans some grey blocks. False if nothing is grey, or waits to be scanned.
   bool step();
