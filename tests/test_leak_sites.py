@@ -13,7 +13,7 @@ from harness import BUILD, LIBRARY, MIB, run, settings
 from leak_report import Report
 
 PROGRAM = BUILD / "tests/leak_sites/leak-sites"
-UNWINDER = "libunwind-x86_64.so.8"
+UNWINDER = f"libunwind-{os.uname().machine}.so.8"
 each_mode = pytest.mark.parametrize("mode", ["park", "reclaim", "report"])
 
 

@@ -22,9 +22,12 @@ class Scenario:
     verify: bool = True  # The verifier holds the program for so long that it hides some races.
     root: bool = False
     slow: bool = False  # Only for scripts/soak.
+    x86_only: str = ""  # Why.
 
     def as_parameter(self, *others):
         marks = [pytest.mark.skipif(self.root and os.geteuid() != 0, reason="needs root")]
+        if self.x86_only and os.uname().machine != "x86_64":
+            marks.append(pytest.mark.skip(reason=self.x86_only))
         if self.slow:
             marks.append(pytest.mark.soak)
         return pytest.param(self, *others, id="-".join([self.name, *others]), marks=marks)
@@ -146,7 +149,7 @@ ALL = [
     # registers.cpp
     Scenario("pointer_in_a_register_of_a_blocked_thread"),
     Scenario("pointer_in_a_register_of_a_running_thread"),
-    Scenario("pointer_in_the_red_zone"),
+    Scenario("pointer_in_the_red_zone", x86_only="aarch64 has no red zone"),
     Scenario("pointer_in_any_vector_lane"),
     Scenario("threads_shuffle_the_only_pointers"),
     Scenario("quiet_threads_shuffle_beside_a_busy_one"),

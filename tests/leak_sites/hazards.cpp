@@ -138,21 +138,27 @@ CASE(signal_handlers) {
 }
 
 // Each calls `lose(100)` with wrong unwind information, or with none and a wild frame pointer.
-#define MISLEADING(name, directives)                                                        \
-  extern "C" void name();                                                                   \
-  asm(".pushsection .text\n.type " #name ", @function\n" #name                              \
-      ":\n.cfi_startproc\n"                                                                 \
-      "push %rbp\nmov $0x7000, %rbp\n" directives                                           \
-      "\nmov $100, %edi\ncall lose\npop %rbp\nret\n.cfi_endproc\n.size " #name ", .-" #name \
-      "\n.popsection")
+#ifdef __x86_64__
+#define FRAME_POINTER "%rbp"
+#define ENTER "push %rbp\nmov $0x7000, %rbp\n"
+#define LOSE_AND_RETURN "\nmov $100, %edi\ncall lose\npop %rbp\nret\n"
+#else
+#define FRAME_POINTER "x29"
+#define ENTER "stp x29, x30, [sp, #-16]!\n.cfi_offset x30, -8\nmov x29, #0x7000\n"
+#define LOSE_AND_RETURN "\nmov x0, #100\nbl lose\nldp x29, x30, [sp], #16\nret\n"
+#endif
+#define MISLEADING(name, directives)                                                      \
+  extern "C" void name();                                                                 \
+  asm(".pushsection .text\n.type " #name ", @function\n" #name                            \
+      ":\n.cfi_startproc\n" ENTER directives LOSE_AND_RETURN ".cfi_endproc\n.size " #name \
+      ", .-" #name "\n.popsection")
 MISLEADING(frame_far_away, ".cfi_def_cfa_offset 0x7000000");
-MISLEADING(frame_at_wild_pointer, ".cfi_def_cfa %rbp, 16");
+MISLEADING(frame_at_wild_pointer, ".cfi_def_cfa " FRAME_POINTER ", 16");
 MISLEADING(frame_is_itself, ".cfi_def_cfa_offset 0");
 MISLEADING(expression_loops, ".cfi_escape 0x0f, 3, 0x2f, 0xfd, 0xff");
 MISLEADING(expression_reads_null, ".cfi_escape 0x0f, 2, 0x31, 0x06");
 MISLEADING(restores_nothing, ".cfi_escape 0x0b");
-MISLEADING(no_information,
-           ".cfi_endproc\nmov $100, %edi\ncall lose\npop %rbp\nret\n.cfi_startproc");
+MISLEADING(no_information, ".cfi_endproc" LOSE_AND_RETURN ".cfi_startproc");
 
 CASE(bad_unwind_information) {
   for (const auto function :

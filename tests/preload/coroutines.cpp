@@ -1,19 +1,6 @@
 // Coroutines on stacks from malloc, entered as most libraries do it: with no system call.
+#include "tests/preload/cpu.h"
 #include "tests/preload/scenario.h"
-
-extern "C" void call_on_stack(char* top, void (*body)());
-asm(R"(
-  .pushsection .text
-call_on_stack:
-  push %rbp
-  mov %rsp, %rbp
-  mov %rdi, %rsp
-  call *%rsi
-  mov %rbp, %rsp
-  pop %rbp
-  ret
-  .popsection
-)");
 
 namespace {
 

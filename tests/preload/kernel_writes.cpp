@@ -7,6 +7,7 @@
 #include <ucontext.h>
 
 #include "tests/preload/async_io.h"
+#include "tests/preload/cpu.h"
 #include "tests/preload/scenario.h"
 
 namespace {
@@ -32,12 +33,7 @@ int file_of(std::size_t size, std::size_t seed) {
 }
 
 long inline_read(long file, void* buffer, std::size_t size) {
-  long result = SYS_read;
-  asm volatile("syscall"
-               : "+a"(result)
-               : "D"(file), "S"(buffer), "d"(size)
-               : "rcx", "r11", "memory");
-  return result;
+  return inline_call(SYS_read, {file, reinterpret_cast<long>(buffer), static_cast<long>(size)});
 }
 
 // Finds out through a system call, which fails where the program would fault.
@@ -294,9 +290,7 @@ SCENARIO(code_in_a_block_stays_executable) {
   CHECK(mprotect(code, kPage, PROT_READ | PROT_WRITE | PROT_EXEC) == 0);
   repeat_while_collecting([&](std::size_t turn) {
     const auto value = static_cast<int>(turn);
-    code[0] = 0xb8;  // mov $value, %eax
-    memcpy(code + 1, &value, 4);
-    code[5] = 0xc3;  // ret
+    write_function(code, value);
     nap(50'000);
     CHECK(reinterpret_cast<int (*)()>(code)() == value);
   });

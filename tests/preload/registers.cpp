@@ -1,91 +1,16 @@
-// Pointers that are in no memory at all, or never stay in one place. x86-64 only.
+// Pointers that are in no memory at all, or never stay in one place.
 #include <optional>
 #include <utility>
 
+#include "tests/preload/cpu.h"
 #include "tests/preload/scenario.h"
-
-// Each takes the pointers, sets `state` to 1, and holds them until it changes again.
-using Holder = void(char* const* pointers, std::atomic<int>* state);
-extern "C" Holder hold_in_saved_registers, hold_in_scratch_registers, hold_in_red_zone, hold_in_xmm,
-    hold_in_ymm, hold_in_zmm;
-
-asm(R"(
-  .pushsection .text
-  .macro spin
-    movl $1, (%rsi)
-  1:pause
-    cmpl $1, (%rsi)
-    je 1b
-  .endm
-  .macro load instruction, size, registers:vararg
-    .irp register, \registers
-      \instruction (%rdi), %\register
-      add $\size, %rdi
-    .endr
-  .endm
-
-hold_in_saved_registers:
-  .irp register, rbx, rbp, r12, r13, r14, r15
-    push %\register
-  .endr
-  load mov, 8, rbx, rbp, r12, r13, r14, r15
-  mov %rsi, %rdi
-  movl $1, (%rdi)
-1:mov $202, %eax  # futex(state, FUTEX_WAIT, 1, NULL)
-  xor %esi, %esi
-  mov $1, %edx
-  xor %r10d, %r10d
-  syscall
-  cmpl $1, (%rdi)
-  je 1b
-  .irp register, r15, r14, r13, r12, rbp, rbx
-    pop %\register
-  .endr
-  ret
-
-hold_in_scratch_registers:
-  load mov, 8, rax, rcx, rdx, r8, r9, r10, r11
-  spin
-  ret
-
-hold_in_red_zone:
-  lea -128(%rsp), %rdx
-1:mov (%rdi), %rax
-  mov %rax, (%rdx)
-  add $8, %rdi
-  add $8, %rdx
-  cmp %rsp, %rdx
-  jne 1b
-  xor %eax, %eax
-  spin
-  ret
-
-hold_in_xmm:
-  load movdqu, 16, xmm0, xmm1, xmm2, xmm3, xmm4, xmm5, xmm6, xmm7
-  load movdqu, 16, xmm8, xmm9, xmm10, xmm11, xmm12, xmm13, xmm14, xmm15
-  spin
-  ret
-
-hold_in_ymm:
-  load vmovdqu, 32, ymm0, ymm3, ymm5, ymm7, ymm8, ymm11, ymm13, ymm15
-  spin
-  vzeroupper
-  ret
-
-hold_in_zmm:
-  load vmovdqu64, 64, zmm1, zmm15, zmm16, zmm31
-  spin
-  vzeroupper
-  ret
-  .popsection
-)");
 
 namespace {
 
-void expect_kept_by(Holder* holder, std::size_t count) {
-  Kept kept(count);
+void expect_kept_by(Holder holder) {
+  Kept kept(holder.count);
   std::atomic<int> state = 0;
-  const Thread thread([&] { holder(kept.pointers(), &state); });
+  const Thread thread([&] { holder.hold(kept.pointers(), &state); });
   AWAIT(state == 1);
   CHECK(kept.survives());
   state = 2;
@@ -166,19 +91,15 @@ class Shuffle {
 
 }  // namespace
 
-SCENARIO(pointer_in_a_register_of_a_blocked_thread) { expect_kept_by(hold_in_saved_registers, 6); }
+SCENARIO(pointer_in_a_register_of_a_blocked_thread) { expect_kept_by(kSavedRegisters); }
 
-SCENARIO(pointer_in_a_register_of_a_running_thread) {
-  expect_kept_by(hold_in_scratch_registers, 7);
-}
+SCENARIO(pointer_in_a_register_of_a_running_thread) { expect_kept_by(kScratchRegisters); }
 
-SCENARIO(pointer_in_the_red_zone) { expect_kept_by(hold_in_red_zone, 16); }
+#ifdef __x86_64__
+SCENARIO(pointer_in_the_red_zone) { expect_kept_by(kRedZone); }
+#endif
 
-SCENARIO(pointer_in_any_vector_lane) {
-  expect_kept_by(hold_in_xmm, 32);
-  if (__builtin_cpu_supports("avx")) expect_kept_by(hold_in_ymm, 32);
-  if (__builtin_cpu_supports("avx512f")) expect_kept_by(hold_in_zmm, 32);
-}
+SCENARIO(pointer_in_any_vector_lane) { for_each_vector_holder(expect_kept_by); }
 
 SCENARIO(threads_shuffle_the_only_pointers) {
   Shuffle shuffle;

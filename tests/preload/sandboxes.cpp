@@ -42,7 +42,9 @@ void allow_only_the_plainest_calls(Scope scope) {
   filter_calls({SYS_read,
                 SYS_write,
                 SYS_close,
+#ifdef __x86_64__
                 SYS_poll,
+#endif
                 SYS_brk,
                 SYS_mmap,
                 SYS_munmap,
@@ -220,20 +222,25 @@ WORKLOAD(exec_under_a_filter_that_allows_only_the_loader) {
                 SYS_mmap,
                 SYS_munmap,
                 SYS_mprotect,
+#ifdef __x86_64__
                 SYS_access,
+                SYS_arch_prctl,
+                SYS_readlink,
+#else
+                SYS_faccessat,
+                SYS_readlinkat,
+#endif
                 SYS_openat,
                 SYS_fstat,
                 SYS_newfstatat,
                 SYS_read,
                 SYS_pread64,
                 SYS_close,
-                SYS_arch_prctl,
                 SYS_set_tid_address,
                 SYS_set_robust_list,
                 SYS_rseq,
                 SYS_prlimit64,
                 SYS_getrandom,
-                SYS_readlink,
                 SYS_futex,
                 SYS_write,
                 SYS_clock_nanosleep,

@@ -65,13 +65,7 @@ inline long libc_call(long number, std::array<long, 6> with) {
 }
 
 // As current liburing makes them, where no preloaded library can see it.
-inline long inline_call(long number, std::array<long, 6> with) {
-  asm volatile("mov %4, %%r10; mov %5, %%r8; mov %6, %%r9; syscall"
-               : "+a"(number)
-               : "D"(with[0]), "S"(with[1]), "d"(with[2]), "m"(with[3]), "m"(with[4]), "m"(with[5])
-               : "rcx", "r8", "r9", "r10", "r11", "memory");
-  return number;
-}
+long inline_call(long number, std::array<long, 6> with);
 
 // Time. No wait is for a fixed time unless the time is what is being tested.
 

@@ -5,6 +5,7 @@
 
 #include <csetjmp>
 
+#include "tests/preload/cpu.h"
 #include "tests/preload/scenario.h"
 #include "tests/preload/seccomp.h"
 
@@ -186,12 +187,12 @@ SCENARIO(own_sigsys_handler) {
   static std::atomic<std::size_t> traps = 0;
   leak_and_collect();
   handle(SIGSYS, [](int, siginfo_t* info, void* context) {
-    CHECK(info->si_syscall == SYS_getpgrp);
-    static_cast<ucontext_t*>(context)->uc_mcontext.gregs[REG_RAX] = static_cast<greg_t>(++traps);
+    CHECK(info->si_syscall == SYS_getsid);
+    set_call_result(context, static_cast<long>(++traps));
   });
-  filter_calls({SYS_getpgrp}, SECCOMP_RET_TRAP, SECCOMP_RET_ALLOW);
+  filter_calls({SYS_getsid}, SECCOMP_RET_TRAP, SECCOMP_RET_ALLOW);
   repeat_while_collecting(
-      [](std::size_t turn) { CHECK(static_cast<std::size_t>(getpgrp()) == turn + 1); });
+      [](std::size_t turn) { CHECK(static_cast<std::size_t>(getsid(0)) == turn + 1); });
 }
 
 SCENARIO(stack_overflow_reaches_the_handler) {

@@ -305,11 +305,15 @@ SCENARIO(waits_through_syscall_keep_time) {
   expect_exact_timeouts({
       WAIT(syscall(SYS_nanosleep, &kTimeout, nullptr) == 0),
       WAIT(syscall(SYS_clock_nanosleep, CLOCK_MONOTONIC, 0, &kTimeout, nullptr) == 0),
-      WAIT(syscall(SYS_poll, nullptr, 0, kTimeoutMs) == 0),
       WAIT(syscall(SYS_ppoll, nullptr, 0, at(timespec(kTimeout)), nullptr, 8) == 0),
-      WAIT(syscall(SYS_select, 0, nullptr, nullptr, nullptr, at(timeout_in_micros())) == 0),
       WAIT(select_with_a_full_mask() == 0),
+#ifdef __x86_64__
+      WAIT(syscall(SYS_poll, nullptr, 0, kTimeoutMs) == 0),
+      WAIT(syscall(SYS_select, 0, nullptr, nullptr, nullptr, at(timeout_in_micros())) == 0),
       WAIT(syscall(SYS_epoll_wait, epoll_create1(0), at(epoll_event{}), 1, kTimeoutMs) == 0),
+#endif
+      WAIT(syscall(SYS_epoll_pwait, epoll_create1(0), at(epoll_event{}), 1, kTimeoutMs, nullptr,
+                   8) == 0),
       WAIT(failed_with(ETIMEDOUT, syscall(SYS_futex, at(0), FUTEX_WAIT_PRIVATE, 0, &kTimeout))),
       WAIT(failed_with(
           EAGAIN, syscall(SYS_rt_sigtimedwait, at(signal_set(SIGUSR1)), nullptr, &kTimeout, 8))),
@@ -328,7 +332,9 @@ SCENARIO(only_the_programs_signals_interrupt_waits) {
       WAIT(failed_with(EINTR, epoll_wait(epoll_create1(0), at(epoll_event{}), 1, -1))),
       WAIT(failed_with(EINTR, sem_wait(empty_semaphore()))),
       WAIT(failed_with(EINTR, read(Pipe().reader, at('x'), 1))),
+#ifdef __x86_64__
       WAIT(failed_with(EINTR, syscall(SYS_pause))),
+#endif
   };
   static thread_local volatile bool signalled = false;
   handle(SIGUSR1, [](int, siginfo_t*, void*) { signalled = true; });

@@ -20,8 +20,10 @@ trap 'rm -rf "$copy"' EXIT
 mkdir -p "$copy/build/tests"
 cp -r pytest.ini tests "$copy"
 find "$build" -maxdepth 1 -type f -executable -exec cp -t "$copy/build" {} +
-mkdir "$copy/build/tests/preload"
-find "$build/tests/preload" -maxdepth 1 -type f -exec cp -t "$copy/build/tests/preload" {} +
+for folder in tests/preload tests/unit; do
+  mkdir "$copy/build/$folder"
+  find "$build/$folder" -maxdepth 1 -type f -exec cp -t "$copy/build/$folder" {} +
+done
 chmod -R a+rX "$copy"
 cd "$copy"
 export BUILD_DIR=build
@@ -44,13 +46,18 @@ case $rights in
   *) echo "confined.sh: root, user or container, not $rights" >&2 && exit 2 ;;
 esac
 
-barriers=mprotect,uffd,none expected=uffd
-[ -z "${WITHOUT_UFFD:-}" ] || barriers=mprotect,none expected=mprotect
-chosen=$("${confine[@]}" env LD_PRELOAD="$copy/build/libgleaner.so" GLEANER_TRACE=1 \
-  timeout 120 build/tests/preload/scenarios leaks_leave 2>&1 |
-  grep -oP 'dirty pages, barrier \K\w+' | sort -u)
-echo "As $("${confine[@]}" id -un), GLEANER_BARRIER=auto takes $chosen."
-[ "$chosen" = "$expected" ]
+# The one that `auto` should take comes first.
+barriers=none
+[ "$(uname -m)" != x86_64 ] || barriers=mprotect,$barriers
+[ -n "${WITHOUT_UFFD:-}" ] || barriers=uffd,$barriers
+# With larger pages no cycle runs.
+if (($(getconf PAGESIZE) == 4096)); then
+  chosen=$("${confine[@]}" env LD_PRELOAD="$copy/build/libgleaner.so" GLEANER_TRACE=1 \
+    timeout 120 build/tests/preload/scenarios leaks_leave 2>&1 |
+    grep -oP 'dirty pages, barrier \K\w+' | sort -u)
+  echo "As $("${confine[@]}" id -un), GLEANER_BARRIER=auto takes $chosen."
+  [ "$chosen" = "${barriers%%,*}" ]
+fi
 
 "${confine[@]}" /usr/bin/python3 -m pytest -p no:cacheprovider --barriers "$barriers" \
   "${plugins[@]}" "$@"

@@ -55,12 +55,16 @@ TEST_CASE("damaged unwind tables give a rule or none, and no crash") {
   Random random(1);
   const GuardedPages pages(1);
   exclusively([](const Exclusive& exclusive) { load_unwinder(exclusive); });
+  constexpr std::uint8_t kReturn = cpu::kDwarfReturnAddress;
+  constexpr std::uint8_t kStack = cpu::kDwarfNumbers.stack;
+  constexpr std::uint8_t kBase = cpu::kDwarfNumbers.base;
   // For 256 bytes of code at the page's start, with a frame of 32 bytes.
   // clang-format off
   constexpr auto kTables = std::to_array<std::uint8_t>({
       1, 0x1b, 3, 0x3b, 16, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 44, 0, 0, 0,                    // Index.
-      20, 0, 0, 0, 0, 0, 0, 0, 1, 'z', 'R', 0, 1, 0x78, 16, 1, 0x1b, 12, 7, 8, 0x90, 1, 0, 0,  // CIE.
-      20, 0, 0, 0, 28, 0, 0, 0, 0xcc, 0xff, 0xff, 0xff, 0, 1, 0, 0, 0, 0x41, 14, 32, 0x86, 2, 0, 0});
+      20, 0, 0, 0, 0, 0, 0, 0, 1, 'z', 'R', 0, 1, 0x78, kReturn, 1, 0x1b,               // CIE.
+      12, kStack, 8, 0x80 | kReturn, 1, 0, 0,
+      20, 0, 0, 0, 28, 0, 0, 0, 0xcc, 0xff, 0xff, 0xff, 0, 1, 0, 0, 0, 0x41, 14, 32, 0x80 | kBase, 2, 0, 0});
   // clang-format on
   const Address start = pages.memory().start;
   const auto learn = [&](int damaged_bytes) {
