@@ -81,7 +81,7 @@ void* allocate_aligned_slowly(std::size_t bytes, std::size_t alignment, Address 
 }
 
 void free_slowly(void* pointer) {
-  const Address block = address_of(pointer);
+  const Address block = cpu::without_tag(address_of(pointer));
   if (!heap_range().contains(block)) return report(BadFree::kForeign, block, 0);
   State found = State::kAbsent;
   std::size_t size = 0;
@@ -105,7 +105,7 @@ void free_slowly(void* pointer) {
     found =
         reclaimed_pages.contains(block) ? State::kReclaimed : State::kFree;  // Its span has gone.
   }
-  if (found == State::kPinned) return free_pinned(pointer);
+  if (found == State::kPinned) return free_pinned(pointer_to(block));
   if (is_allocated(found)) {
     if (!is_live(found)) counters.returned_blocks.add(1);
     return quarantined != 0 ? count_as_quarantined(quarantined) : page_heap.release_excess();
@@ -115,7 +115,7 @@ void free_slowly(void* pointer) {
 }
 
 std::size_t usable_size(const void* pointer) {
-  const Address block = address_of(pointer);
+  const Address block = cpu::without_tag(address_of(pointer));
   if (const LiveBlock live = find_live_block(block); live.state != nullptr) [[likely]] {
     return policy.usable(kShapes[live.entry.bin().size_class()].size);
   }
@@ -151,6 +151,7 @@ std::size_t size_granted(std::size_t bytes, std::size_t alignment) {
 }
 
 void* reallocate(void* pointer, std::size_t bytes) {
+  pointer = pointer_to(cpu::without_tag(address_of(pointer)));
   const LiveBlock live = find_live_block(address_of(pointer));
   const std::size_t usable = live.state != nullptr
                                  ? policy.usable(kShapes[live.entry.bin().size_class()].size)

@@ -48,6 +48,9 @@ inline constexpr const char* kFastClock = "__kernel_clock_gettime";
   return first;
 }
 
+// Without the bits that loads and stores ignore: the top byte.
+constexpr Address without_tag(Address address) { return address << 8 >> 8; }
+
 // `yield` takes no time on most cores.
 inline void spin_hint() { asm volatile("isb"); }
 

@@ -33,6 +33,9 @@ inline constexpr const char* kFastClock = "__vdso_clock_gettime";
   return number;
 }
 
+// Without the bits that loads and stores ignore. Here there are none.
+constexpr Address without_tag(Address address) { return address; }
+
 inline void spin_hint() { asm volatile("pause"); }
 
 // Other threads see the stores before this ahead of those after it. Here they always do.

@@ -304,6 +304,24 @@ TEST_CASE_FIXTURE(EmptyHeap, "freeing any address of a span but a block's start 
   }
 }
 
+#ifdef __aarch64__
+TEST_CASE_FIXTURE(EmptyHeap, "a pointer with a tag in its top byte can be resized and freed") {
+  const auto tagged = [](void* block) {
+    return pointer_to<char>(address_of(block) | 0xa7UL << 56);
+  };
+  for (const std::size_t bytes : {std::size_t{100}, kMiB}) {
+    char* block = tagged(allocate(bytes));
+    block[bytes - 1] = 'x';
+    CHECK(usable_size(block) >= bytes);
+    block = tagged(reallocate(block, 4 * bytes));
+    CHECK(block[bytes - 1] == 'x');
+    deallocate(block);
+    CHECK(usable_size(block) == 0);
+  }
+  CHECK(invalid_frees() == 0);
+}
+#endif
+
 TEST_CASE_FIXTURE(EmptyHeap, "freeing null is nothing, and freeing foreign memory is ignored") {
   deallocate(allocate(1));
   deallocate(nullptr);
