@@ -1,6 +1,8 @@
 // The pointer filter's kernels for SSE2, AVX2 and AVX-512.
+#include <cpuid.h>
 #include <immintrin.h>
 
+#include "lib/base/relaxed.h"
 #include "lib/os/filter_loop.h"
 
 namespace gleaner::cpu {
@@ -132,13 +134,29 @@ class Avx512 {
 
 constexpr std::array<PointerFilter, 3> kFilters{filter_avx512, filter_avx2, filter_sse2};
 
+// Not by __builtin_cpu_supports, whose constructor would ask in every process. In a virtual machine
+// each question takes microseconds.
+[[gnu::target("xsave")]] std::size_t count_usable_filters() {
+  constexpr std::uint64_t kAvxRegisters = 0x06;
+  constexpr std::uint64_t kAvx512Registers = 0xe0;
+  const auto has_all = [](std::uint64_t bits, std::uint64_t some) { return (bits & some) == some; };
+  unsigned a = 0, b = 0, c = 0, d = 0;
+  if (__get_cpuid(1, &a, &b, &c, &d) == 0 || !has_all(c, bit_OSXSAVE)) return 1;
+  const std::uint64_t saved_by_kernel = _xgetbv(0);
+  if (__get_cpuid_count(7, 0, &a, &b, &c, &d) == 0 || !has_all(b, bit_AVX2 | bit_BMI2) ||
+      !has_all(saved_by_kernel, kAvxRegisters)) {
+    return 1;
+  }
+  return has_all(b, bit_AVX512F | bit_AVX512BW) && has_all(saved_by_kernel, kAvx512Registers) ? 3
+                                                                                              : 2;
+}
+
 }  // namespace
 
 std::span<const PointerFilter> pointer_filters() {
-  __builtin_cpu_init();
-  const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi2");
-  const bool avx512 = avx2 && __builtin_cpu_supports("avx512bw");
-  return std::span(kFilters).last(1 + (avx2 ? 1 : 0) + (avx512 ? 1 : 0));
+  static constinit Relaxed<std::size_t> usable;
+  if (usable.get() == 0) usable.set(count_usable_filters());
+  return std::span(kFilters).last(usable.get());
 }
 
 }  // namespace gleaner::cpu
