@@ -14,6 +14,7 @@
 #include "scanner/class_tuning.h"
 #include "scanner/cycle.h"
 #include "scanner/extra_threads.h"
+#include "scanner/filter_signs.h"
 #include "scanner/leaks/report.h"
 #include "scanner/ledger.h"
 #include "scanner/live/beacon.h"
@@ -37,6 +38,8 @@ namespace {
 constexpr std::size_t kPaddedWhenParking = 256;
 
 constexpr std::string_view kFiltered = "a seccomp filter forbids calls that the collector needs";
+constexpr std::string_view kUntried =
+    "a seccomp filter may kill for making a child; set GLEANER_TRUST_FILTER=1 if it does not";
 
 constinit const Config* settings = nullptr;
 constinit int own_process = 0;  // The child of a vfork shares all this, and must leave it alone.
@@ -47,6 +50,7 @@ constinit os::BareThread thread;
 constinit int absences = 0;
 constinit bool wanted = false;
 constinit Relaxed<bool> cannot_run;
+constinit Relaxed<bool> doubts_filter;
 constinit Nanos next_start_attempt = 0;
 
 void rule_out_collector(std::string_view why) {
@@ -96,10 +100,22 @@ void recount_heap() {
   heap::policy.attention.set(2 * heap::usage() + 16 * kMiB);
 }
 
+// The signs may yet appear, so they are looked at again each time that the heap has doubled.
+bool may_start_under_filters() {
+  examine_inherited_filter();
+  const bool may = !filter_is_in_doubt();
+  if (may == doubts_filter.exchange(!may)) {
+    live::copy_text(may ? "" : kUntried, live::beacon.obstacle);
+    if (!may) os::warn(Text() << "not collecting for now: " << kUntried);
+  }
+  if (!may) recount_heap();
+  return may;
+}
+
 // Returns whether the collector is running, or will be once nobody needs it absent.
 bool start(const os::Held&) {
   wanted = true;
-  examine_inherited_filter();
+  if (!may_start_under_filters()) return false;
   if (!can_collect_without(os::forbidden_calls)) rule_out_collector(kFiltered);
   if (cannot_run.get()) return false;
   if (thread.id() != 0 || absences > 0) return true;
@@ -155,6 +171,8 @@ void send_errand(Errand call) {
 void configure(const Config& config) {
   settings = &config;
   own_process = os::process_id();
+  note_launcher();
+  if (config.trust_filter) trust_inherited_filter();
   open_ledger();
   live::beacon.mode = config.mode;
   if (!has_work()) live::copy_text("GLEANER_MODE is off", live::beacon.obstacle);
@@ -174,6 +192,7 @@ void configure(const Config& config) {
 
 void announce_start() {
   live::beacon.serves_malloc = true;
+  note_launcher();  // The first time may have been before libc had the environment.
   trace_start(*settings);
 }
 
@@ -192,8 +211,8 @@ void heap_grew(std::size_t bytes) {
   }
   // A signal handler may have interrupted this very thread while it held the lock.
   if (control.is_held_by_this_thread()) return;
-  start_collector();
-  if (next_start_attempt != 0 && thread.id() == 0) relieve_quarantine();
+  if (!doubts_filter.get() || heap::usage() >= heap::policy.attention.get()) start_collector();
+  if ((next_start_attempt != 0 || doubts_filter.get()) && thread.id() == 0) relieve_quarantine();
 }
 
 bool can_wait_for_collector() {
@@ -286,6 +305,7 @@ void end_collector() {
 void collector_after_fork() {
   control.reset();
   thread.forget();
+  trust_inherited_filter();
   os::forget_log_relay();
   live::forget_server();
   extra_threads.after_fork();

@@ -7,6 +7,7 @@ core_sources += files(
   'class_tuning.cpp',
   'collector.cpp',
   'cycle.cpp',
+  'filter_signs.cpp',
   'ledger.cpp',
   'live/access.cpp',
   'live/requests.cpp',

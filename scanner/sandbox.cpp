@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <array>
+#include <optional>
 #include <span>
 #include <utility>
 
@@ -16,6 +17,7 @@
 #include "lib/os/seccomp.h"
 #include "lib/os/signals.h"
 #include "lib/os/thread.h"
+#include "scanner/filter_signs.h"
 #include "scanner/live/server.h"
 #include "scanner/world/signal_actions.h"
 
@@ -88,8 +90,12 @@ constexpr long kTrial = 400;
 
 // The kernel has ignored RLIMIT_LOCKS since 2.4, and exec keeps it.
 constexpr rlim_t kHostileFilterMark = 0x676c6e72;
+// Plus the number of filters, none of which makes the trial fatal.
+constexpr rlim_t kMildFiltersMark = 0x676c0000;
 
 constinit bool examined = false;
+constinit bool trial_is_trusted = false;
+constinit std::optional<os::CallSet> forbidden_before_doubt;
 
 os::CallSet all_calls() {
   os::CallSet calls;
@@ -176,6 +182,36 @@ rlimit limit_on_locks() {
   return limit;
 }
 
+void leave_word(rlim_t mark) {
+  rlimit limit = limit_on_locks();
+  limit.rlim_cur = mark;
+  os::call(SYS_prlimit64, 0, RLIMIT_LOCKS, &limit, nullptr);
+}
+
+bool may_try_filters() {
+  if (trial_is_trusted || !os::is_filtered()) return true;
+  return limit_on_locks().rlim_cur == kMildFiltersMark + count_filters() ||
+         filters_seem_to_allow_children();
+}
+
+os::CallSet calls_beyond_the_plainest() {
+  os::CallSet calls = all_calls();
+  for (const long number : {SYS_openat, SYS_close, SYS_pread64, SYS_newfstatat, SYS_mprotect,
+                            SYS_prlimit64, SYS_write}) {
+    calls.remove(number);
+  }
+  return calls;
+}
+
+// The allocator has been making some calls all along, and goes on.
+void begin_doubt() {
+  forbidden_before_doubt = os::forbidden_calls;
+  os::CallSet calls = calls_beyond_the_plainest();
+  for (const Call& call : kUntriedCalls) calls.remove(call.number);
+  calls.remove(kTrial);
+  os::forbidden_calls |= calls;
+}
+
 }  // namespace
 
 os::CallSet calls_punished_by(Address program) {
@@ -196,28 +232,42 @@ bool punishes_mapping_code(Address program) {
 
 void prepare_for_filter(const os::CallSet& punished) {
   examined = examined || !os::is_filtered();
-  if (!punished.has(kTrial) || os::forbidden_calls.has(kTrial)) return;
-  if (can_collect_without(punished)) examine_inherited_filter();  // It is now or never.
-  rlimit limit = limit_on_locks();
-  limit.rlim_cur = kHostileFilterMark;
-  os::call(SYS_prlimit64, 0, RLIMIT_LOCKS, &limit, nullptr);
+  if (os::forbidden_calls.has(kTrial)) return;
+  if (punished.has(kTrial)) {
+    if (can_collect_without(punished)) examine_inherited_filter();  // It is now or never.
+    forbidden_before_doubt.reset();
+    leave_word(kHostileFilterMark);
+    return;
+  }
+  if (forbidden_before_doubt) *forbidden_before_doubt |= punished;
+  // Afterwards the signs will not fit the number of filters.
+  trial_is_trusted = may_try_filters();
+  if (trial_is_trusted) leave_word(kMildFiltersMark + count_filters() + 1);
 }
 
 void notice_inherited_filter() {
-  if (limit_on_locks().rlim_cur != kHostileFilterMark || !os::is_filtered()) return;
-  os::forbidden_calls = all_calls();
-  for (const long number : {SYS_openat, SYS_close, SYS_pread64, SYS_newfstatat, SYS_mprotect,
-                            SYS_prlimit64, SYS_write}) {
-    os::forbidden_calls.remove(number);
+  if (limit_on_locks().rlim_cur == kHostileFilterMark && os::is_filtered()) {
+    os::forbidden_calls = calls_beyond_the_plainest();
   }
 }
 
+void trust_inherited_filter() { trial_is_trusted = true; }
+
 void examine_inherited_filter() {
   // If the program has added a filter that rules the collector out, the probe may be fatal.
-  if (!can_collect_without(os::forbidden_calls) || std::exchange(examined, true)) return;
+  if (examined || !can_collect_without(forbidden_before_doubt.value_or(os::forbidden_calls)))
+    return;
+  if (!may_try_filters()) {
+    if (!filter_is_in_doubt()) begin_doubt();
+    return;
+  }
+  if (filter_is_in_doubt()) os::forbidden_calls = *std::exchange(forbidden_before_doubt, {});
+  examined = trial_is_trusted = true;
   if (os::is_filtered()) os::forbidden_calls |= probe();
   os::filter_is_known.set(true);
 }
+
+bool filter_is_in_doubt() { return forbidden_before_doubt.has_value(); }
 
 bool can_collect_without(const os::CallSet& calls) {
   return std::ranges::none_of(

@@ -15,16 +15,20 @@ os::CallSet calls_punished_by(Address program);
 bool punishes_mapping_code(Address program);
 
 // Before such a filter is installed. If it makes the trial of unknown filters fatal, any trial is
-// made now, and word is left for the programs that this one starts.
+// made now. Either way, word is left for the programs that this one starts.
 void prepare_for_filter(const os::CallSet& punished);
 
 // At start-up: looks for that word.
 void notice_inherited_filter();
 
+// The user says so, or the process has just been forked under that filter.
+void trust_inherited_filter();
+
 // Before the collector starts: finds out what a filter that we have not read punishes, by trying
-// each call in a child. That is fatal if the filter kills for making the child. Nothing that a
-// process may safely ask tells such a filter from a container's.
+// each call in a child. That is fatal if the filter kills for making the child. So until there is a
+// sign that it does not, the filter is in doubt, and the collector's calls are all forbidden.
 void examine_inherited_filter();
+bool filter_is_in_doubt();
 
 bool can_collect_without(const os::CallSet& calls);
 

@@ -33,6 +33,7 @@ struct Config {
   bool quarantine{};
   bool abort_on_bad_free{};
   bool live{};
+  bool trust_filter{};
   bool stress{};
   bool verify{};
   bool poison{};

@@ -154,6 +154,9 @@ constexpr std::array kOptions{
     Option{"LIVE", "1", store<&Config::live, parse_switch>, kSwitch,
            "Whether the collector answers `gleaner stats`, `top`, `collect` and `report` on a Unix "
            "socket, for root and the same user."},
+    Option{"TRUST_FILTER", "0", store<&Config::trust_filter, parse_switch>, kSwitch,
+           "Collects under an inherited seccomp filter even with no sign that it allows children. "
+           "If it kills for making one, the process dies."},
     Option{"STRESS", "0", store<&Config::stress, parse_switch>, kSwitch,
            "For tests: runs full cycles back to back from start-up, ignoring every threshold."},
     Option{"VERIFY", "0", store<&Config::verify, parse_switch>, kSwitch,

@@ -3,6 +3,7 @@
 #include <grp.h>
 #include <linux/capability.h>
 #include <sched.h>
+#include <sys/mount.h>
 #include <sys/resource.h>
 
 #include "tests/preload/scenario.h"
@@ -74,6 +75,12 @@ void allow_threads_but_no_children() {
           BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)},
          6}
       .install(Scope::kThisThread);
+}
+
+void pose_as_systemd() {
+  char process[16];
+  snprintf(process, sizeof process, "%d", getpid());
+  CHECK(setenv("SYSTEMD_EXEC_PID", process, 1) == 0);
 }
 
 void set_limit(int resource, rlim_t bytes) {
@@ -182,6 +189,7 @@ SCENARIO(killing_filter_inherited) {
     return expect_resident_memory_to_level_off();
   }
   CHECK(setenv("SCENARIO_FILTERED", "1", 1) == 0);
+  pose_as_systemd();
   filter_unseen({SYS_userfaultfd, SYS_ptrace, SYS_process_vm_readv, SYS_process_vm_writev,
                  SYS_pidfd_getfd, SYS_perf_event_open, SYS_mincore},
                 SECCOMP_RET_KILL_PROCESS);
@@ -191,17 +199,67 @@ SCENARIO(killing_filter_inherited) {
 WORKLOAD(trapping_filter_inherited) {
   if (getenv("SCENARIO_FILTERED") != nullptr) return expect_correct_allocator();
   CHECK(setenv("SCENARIO_FILTERED", "1", 1) == 0);
+  pose_as_systemd();
   filter_unseen({SYS_clone, SYS_clone3}, SECCOMP_RET_TRAP);
   exec_scenario("trapping_filter_inherited");
 }
 
-SCENARIO(killing_filter_set_by_an_inline_call) {
+WORKLOAD(filter_against_children_from_a_launcher) {
+  if (getenv("SCENARIO_FILTERED") != nullptr) return expect_correct_allocator();
+  CHECK(setenv("SCENARIO_FILTERED", "1", 1) == 0);
+  // These are not the signs of this filter.
+  CHECK(setenv("INVOCATION_ID", "0", 1) == 0 && setenv("container", "docker", 1) == 0);
+  filter_unseen({SYS_clone, SYS_clone3, SYS_wait4, SYS_rt_sigpending, SYS_fcntl, SYS_mincore},
+                SECCOMP_RET_KILL_PROCESS);
+  exec_scenario("filter_against_children_from_a_launcher");
+}
+
+WORKLOAD(filter_against_children_in_a_service_that_may_have_none) {
+  if (getenv("SCENARIO_FILTERED") != nullptr) return expect_correct_allocator();
+  CHECK(setenv("SCENARIO_FILTERED", "1", 1) == 0);
+  pose_as_systemd();
+  set_limit(RLIMIT_NPROC, 0);
+  filter_unseen({SYS_clone, SYS_clone3}, SECCOMP_RET_KILL_PROCESS);
+  exec_scenario("filter_against_children_in_a_service_that_may_have_none");
+}
+
+SCENARIO(unseen_filter_is_trusted_once_there_are_threads) {
   filter_unseen({SYS_userfaultfd}, SECCOMP_RET_KILL_PROCESS);
+  collect();
+  CHECK(stats().confirmed_cycles == 0);
+  on_another_thread(leak_and_collect);
+}
+
+SCENARIO(unseen_filter_is_trusted_where_the_parent_has_it_too) {
   leak_and_collect();
+  filter_unseen({SYS_userfaultfd}, SECCOMP_RET_ERRNO | EPERM);
+  CHECK(status_of(spawn([] { exec_scenario("leaks_leave"); })) == 0);
+}
+
+SCENARIO(unseen_filter_is_trusted_where_the_user_says_so) {
+  CHECK(setenv("GLEANER_TRUST_FILTER", "1", 1) == 0);
+  filter_unseen({SYS_userfaultfd}, SECCOMP_RET_ERRNO | EPERM);
+  exec_scenario("leaks_leave");
+}
+
+SCENARIO(unseen_filter_is_trusted_in_a_containers_first_process) {
+  leak_and_collect();
+  CHECK(setenv("container", "docker", 1) == 0 && unshare(CLONE_NEWPID | CLONE_NEWNS) == 0);
+  CHECK(status_of(spawn([] {
+          CHECK(mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr) == 0);
+          CHECK(mount("proc", "/proc", "proc", 0, nullptr) == 0);
+          filter_unseen({SYS_userfaultfd}, SECCOMP_RET_ERRNO | EPERM);
+          exec_scenario("leaks_leave");
+        })) == 0);
 }
 
 SCENARIO(filter_against_children_inside_a_container) {
+  leak_and_collect();
   filter_unseen({SYS_userfaultfd}, SECCOMP_RET_KILL_PROCESS);
+  CHECK(status_of(spawn([] { exec_scenario("filter_against_children_set_at_once"); })) == 0);
+}
+
+SCENARIO(filter_against_children_set_at_once) {
   allow_threads_but_no_children();
   leak_and_collect();
 }
