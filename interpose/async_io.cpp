@@ -2,7 +2,9 @@
 
 #include <optional>
 
-#include "interpose/async_requests.h"
+#include "interpose/aio_requests.h"
+#include "interpose/ring_requests.h"
+#include "lib/os/careful_read.h"
 #include "lib/os/file.h"
 #include "scanner/world/interruptions.h"
 #include "scanner/world/ring_wait.h"

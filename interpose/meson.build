@@ -1,6 +1,6 @@
 interpose_sources = files(
+  'aio_requests.cpp',
   'async_io.cpp',
-  'async_requests.cpp',
   'input_output.cpp',
   'jemalloc.cpp',
   'kernel_held.cpp',
@@ -8,6 +8,7 @@ interpose_sources = files(
   'new_delete.cpp',
   'process.cpp',
   'process_calls.cpp',
+  'ring_requests.cpp',
   'signal_stack.cpp',
   'signals.cpp',
   'startup.cpp',

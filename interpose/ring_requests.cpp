@@ -1,19 +1,17 @@
-#include "interpose/async_requests.h"
+#include "interpose/ring_requests.h"
 
-#include <linux/aio_abi.h>
 #include <sys/socket.h>
 
 #include <array>
 #include <bit>
-#include <climits>
 
+#include "interpose/request_reading.h"
 #include "lib/heap/layout.h"
 #include "scanner/roots/kernel_held.h"
 
 namespace gleaner::interpose {
 namespace {
 
-using roots::Holds;
 using roots::Queue;
 
 // By number, since the build machine's headers may be older than the kernel.
@@ -37,53 +35,12 @@ enum Registration {
 };
 // clang-format on
 
-struct ContextHeader {
-  std::uint32_t id, size, head, tail, magic, compatible, incompatible, header_bytes;
-};
-
-std::uint32_t load(Address counter) {
-  return pointer_to<std::atomic<std::uint32_t>>(counter)->load();
-}
-
 std::size_t request_bytes(const io_uring_params& layout) {
   return sizeof(io_uring_sqe) * ((layout.flags & kWideRequests) != 0 ? 2 : 1);
 }
 std::size_t completion_bytes(const io_uring_params& layout) {
   return sizeof(io_uring_cqe) * ((layout.flags & kWideCompletions) != 0 ? 2 : 1);
 }
-
-// Holds the heap's addresses among what it is given, under one key.
-class Holder {
- public:
-  Holder(Queue& queue, Holds& holds, Address key, bool counts = true)
-      : queue_(queue), holds_(holds), key_(key) {
-    if (counts && !holds.expect(key)) queue.lost.set(true);
-  }
-  static Holder replacing(Queue& queue, Holds& holds, Address key) {
-    holds.release(key);
-    return {queue, holds, key};
-  }
-
-  void any(Address value) {
-    if (!queue_.lost.get() && !holds_.add(key_, value)) queue_.lost.set(true);
-  }
-  void word(Address value) {
-    if (heap::heap_range().contains(value & cpu::kAddressMask)) any(value);
-  }
-  // The kernel copies the array, so the program need not keep it.
-  void vector(ArgumentReader& reader, Address array, std::size_t count) {
-    for (std::size_t index = 0; index < count && count <= IOV_MAX; ++index) {
-      const auto piece = reader.read<iovec>(array, index);
-      if (!piece) return;
-      word(address_of(piece->iov_base));
-    }
-  }
-
- private:
-  Queue& queue_;
-  Holds& holds_;
-  Address key_;
-};
 
 // One that was published before and not yet taken may have been changed, but completes only once.
 void hold_request(Queue& ring, const io_uring_sqe& request, bool is_new, ArgumentReader& reader) {
@@ -142,7 +99,7 @@ void hold_request(Queue& ring, const io_uring_sqe& request, bool is_new, Argumen
 void release_completed(Queue& ring, Address memory) {
   const io_uring_params& layout = ring.state.layout;
   std::uint32_t& seen = ring.state.seen;
-  const std::uint32_t tail = load(memory + layout.cq_off.tail);
+  const std::uint32_t tail = load_counter(memory + layout.cq_off.tail);
   if (tail - seen > layout.cq_entries) seen = tail - layout.cq_entries;
   for (; seen != tail; ++seen) {
     const auto& completion = *pointer_to<io_uring_cqe>(
@@ -150,7 +107,7 @@ void release_completed(Queue& ring, Address memory) {
     const Address key = completion.user_data;
     const bool is_last = (completion.flags & kMoreWillFollow) == 0;
     std::atomic_thread_fence(std::memory_order_acquire);
-    const bool overwritten = load(memory + layout.cq_off.tail) - seen > layout.cq_entries;
+    const bool overwritten = load_counter(memory + layout.cq_off.tail) - seen > layout.cq_entries;
     if (is_last && !overwritten) ring.requests.release(key);
   }
 }
@@ -189,16 +146,16 @@ void update_ring(Queue& ring, bool submitting) {
   }
   release_completed(ring, memory);
   if (!submitting) return;
-  const std::uint32_t head = load(memory + layout.sq_off.head);
+  const std::uint32_t head = load_counter(memory + layout.sq_off.head);
   const std::uint32_t published =
-      std::min(load(memory + layout.sq_off.tail) - head, layout.sq_entries);
+      std::min(load_counter(memory + layout.sq_off.tail) - head, layout.sq_entries);
   const std::uint32_t noted = ring.state.noted - head;
   if (noted > layout.sq_entries) return ring.lost.set(true);
   ArgumentReader reader;
   for (std::uint32_t step = 0; step < published; ++step) {
     std::uint32_t index = (head + step) & (layout.sq_entries - 1);
     if ((layout.flags & kNoIndexArray) == 0)
-      index = load(memory + layout.sq_off.array + index * sizeof index);
+      index = load_counter(memory + layout.sq_off.array + index * sizeof index);
     if (index >= layout.sq_entries) continue;
     hold_request(ring, *pointer_to<io_uring_sqe>(requests + index * request_bytes(layout)),
                  step >= noted, reader);
@@ -243,51 +200,6 @@ void note_registration(Queue& ring, unsigned operation, Address argument, unsign
       return;
     default:
       ring.lost.set(true);
-  }
-}
-
-Range memory_of_context(Address context) {
-  constexpr std::uint32_t kMagic = 0xa10a10a1;
-  const auto header = ArgumentReader().read<ContextHeader>(context);
-  if (!header || header->magic != kMagic || header->incompatible != 0) return {};
-  return Range::sized(context, sizeof(ContextHeader) + header->size * sizeof(io_event));
-}
-
-// From the context's memory, since some programs take their events from there with no call. The
-// kernel cannot come round again without a submission, and each submission looks here first.
-void release_completed_blocks(Queue& context) {
-  const Range memory = context.state.parts[Queue::kCompletions];
-  const std::size_t size = (memory.size() - sizeof(ContextHeader)) / sizeof(io_event);
-  const auto* events = pointer_to<const io_event>(memory.start + sizeof(ContextHeader));
-  const std::uint32_t tail = load(memory.start + offsetof(ContextHeader, tail)) % size;
-  for (std::uint32_t& seen = context.state.seen; seen != tail; seen = (seen + 1) % size) {
-    if (!context.requests.release(events[seen].obj)) context.lost.set(true);
-  }
-}
-
-long hold_control_blocks(Queue& context, Address list, long count) {
-  // The kernel takes no more than there is room for.
-  count = std::min<long>(count, context.state.parts[Queue::kCompletions].size() / sizeof(io_event));
-  ArgumentReader list_reader;
-  ArgumentReader reader;
-  for (long index = 0; index < count; ++index) {
-    const Address address = list_reader.read<Address>(list, index).value_or(0);
-    const auto block = reader.read<iocb>(address);
-    if (!block) return index;
-    Holder holder(context, context.requests, address);
-    holder.word(block->aio_data);
-    holder.word(block->aio_buf);
-    if (block->aio_lio_opcode == IOCB_CMD_PREADV || block->aio_lio_opcode == IOCB_CMD_PWRITEV) {
-      holder.vector(reader, block->aio_buf, block->aio_nbytes);
-    }
-  }
-  return std::max(count, 0L);
-}
-
-void release_control_blocks(Queue& context, Address list, Range indices) {
-  ArgumentReader reader;
-  for (std::size_t index = indices.start; index < indices.end; ++index) {
-    context.requests.release(reader.read<Address>(list, index).value_or(0));
   }
 }
 
