@@ -2,7 +2,7 @@
 // step. The caller has the context locked.
 #pragma once
 
-#include "scanner/roots/async_io.h"
+#include "scanner/roots/queues.h"
 
 namespace gleaner::interpose {
 

@@ -1,4 +1,4 @@
-// Follows io_uring and aio through syscall(). See scanner/roots/async_io.h.
+// Follows io_uring and aio through syscall(). See scanner/roots/queues.h.
 #pragma once
 
 #include "interpose/process_calls.h"

@@ -9,7 +9,7 @@
 
 #include "lib/heap/layout.h"
 #include "lib/os/careful_read.h"
-#include "scanner/roots/async_io.h"
+#include "scanner/roots/queues.h"
 
 namespace gleaner::interpose {
 

@@ -2,7 +2,7 @@
 // ring's holds in step. The caller has the ring locked. Whatever is not understood loses the ring.
 #pragma once
 
-#include "scanner/roots/async_io.h"
+#include "scanner/roots/queues.h"
 
 namespace gleaner::interpose {
 

@@ -25,7 +25,7 @@
 #include "scanner/misuse.h"
 #include "scanner/parking/parker.h"
 #include "scanner/quarantine/watched_frees.h"
-#include "scanner/roots/async_io.h"
+#include "scanner/roots/queues.h"
 #include "scanner/roots/stacks.h"
 #include "scanner/sandbox.h"
 
