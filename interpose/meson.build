@@ -15,6 +15,7 @@ interpose_sources = files(
   'stdio.cpp',
   'symbols.cpp',
   'syscall.cpp',
+  'threads.cpp',
   'transfer.cpp',
   'waits.cpp',
 )
