@@ -8,7 +8,6 @@
 #include <limits>
 #include <tuple>
 
-#include "include/gleaner.h"
 #include "interpose/export.h"
 #include "lib/heap/allocator.h"
 #include "lib/heap/scavenger.h"
@@ -120,9 +119,3 @@ GLEANER_EXPORT int malloc_info(int options, FILE* stream) noexcept {
                         info.fordblks, info.arena);
   return 0;
 }
-
-// clang-format off
-GLEANER_EXPORT void* gleaner_malloc_pointer_free(size_t size) { return heap::allocate_pointer_free(size); }
-GLEANER_EXPORT void  gleaner_pin(const void* address)         { heap::set_pinned(gleaner::address_of(address), true); }
-GLEANER_EXPORT void  gleaner_unpin(const void* address)       { heap::set_pinned(gleaner::address_of(address), false); }
-// clang-format on

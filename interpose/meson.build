@@ -1,5 +1,6 @@
 interpose_sources = files(
   'aio_requests.cpp',
+  'api.cpp',
   'async_io.cpp',
   'input_output.cpp',
   'jemalloc.cpp',

@@ -1,13 +1,11 @@
-// Reads the options, wires the heap to the collector, and exports the C API.
+// Reads the options, and wires the heap to the collector.
 #include "interpose/startup.h"
 
 #include <sys/auxv.h>
 #include <unistd.h>
 
 #include <cstdlib>
-#include <cstring>
 
-#include "include/gleaner.h"
 #include "interpose/export.h"
 #include "interpose/signal_stack.h"
 #include "lib/heap/allocator.h"
@@ -149,15 +147,4 @@ GLEANER_EXPORT int __register_atfork(void (*before)(), void (*parent)(), void (*
                                      void* library) noexcept {
   gleaner::interpose::ensure_started();
   return GLEANER_NEXT(__register_atfork)(before, parent, child, library);
-}
-
-GLEANER_EXPORT void gleaner_collect() {
-  gleaner::interpose::ensure_started();
-  gleaner::scanner::collect();
-}
-
-GLEANER_EXPORT void gleaner_read_stats(gleaner_stats* stats, size_t size) {
-  const gleaner_stats all = gleaner::scanner::statistics();
-  std::memset(stats, 0, size);
-  std::memcpy(stats, &all, std::min(size, sizeof all));
 }
