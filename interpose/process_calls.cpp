@@ -36,6 +36,22 @@ void give_up_memory(Range memory) {
   make_custom(memory);
 }
 
+long protect(Range memory, long access, Call call) {
+  if ((access & PROT_WRITE) == 0) endanger_signal_stacks_in(memory);
+  make_custom(memory);
+  roots::note_protection_change(memory);
+  const long result = call();
+  roots::note_protection_change(memory);  // A cycle may have begun meanwhile.
+  return result;
+}
+
+long lock_all_memory(bool locks, Call call) {
+  const bool was_locked = parking::set_memory_locked(true);
+  const long result = call();
+  parking::set_memory_locked(result == 0 ? locks : was_locked);
+  return result;
+}
+
 long advise(Range memory, int advice, Call call) {
   constexpr int kInstallGuard = 102;
   if (advice == MADV_DONTDUMP || advice == MADV_DONTFORK || advice == MADV_WIPEONFORK ||
@@ -63,6 +79,16 @@ long change_identity(long number, const Arguments& arguments, Call call) {
 long between_cycles(Call call) {
   const scanner::CollectorAtRest resting;
   return call();
+}
+
+// It cannot cross the edge of a root that the barrier watches, where the mapping is split.
+long remap(Range memory, Call call) {
+  endanger_signal_stacks_in(memory);
+  const int saved_errno = errno;
+  const long result = call();
+  if (result != -1 || errno != EFAULT) return result;
+  errno = saved_errno;
+  return between_cycles(call);
 }
 
 long without_collector(Call call) {
@@ -106,6 +132,10 @@ long fork_by_hand(Call call) {
   return result;
 }
 
+long clone_with(std::uint64_t flags, Call call) {
+  return (flags & CLONE_VM) == 0 ? fork_by_hand(call) : call();
+}
+
 }  // namespace
 
 long change_process(long number, const Arguments& arguments, Call call) {
@@ -113,14 +143,8 @@ long change_process(long number, const Arguments& arguments, Call call) {
   const Range memory = memory_in(arguments[0], arguments[1]);
   // clang-format off
   switch (number) {
-    case SYS_mprotect: case SYS_pkey_mprotect: {
-      if ((arguments[2] & PROT_WRITE) == 0) endanger_signal_stacks_in(memory);
-      make_custom(memory);
-      roots::note_protection_change(memory);
-      const long result = call();
-      roots::note_protection_change(memory);  // A cycle may have begun meanwhile.
-      return result;
-    }
+    case SYS_mprotect: case SYS_pkey_mprotect:
+      return protect(memory, arguments[2], call);
     case SYS_mmap:
       if ((arguments[3] & MAP_FIXED) != 0) give_up_memory(memory);
       return follow_queues(number, arguments, call);
@@ -131,27 +155,15 @@ long change_process(long number, const Arguments& arguments, Call call) {
     case SYS_mlock: case SYS_mlock2:
       make_custom(memory);
       return call();
-    case SYS_mremap: {
-      endanger_signal_stacks_in(memory);
-      // It cannot cross the edge of a root that the barrier watches, where the mapping is split.
-      const int saved_errno = errno;
-      const long result = call();
-      if (result != -1 || errno != EFAULT) return result;
-      errno = saved_errno;
-      return between_cycles(call);
-    }
+    case SYS_mremap:
+      return remap(memory, call);
     case SYS_userfaultfd:
       roots::leave_roots_unwatched();
       return between_cycles(call);
     case SYS_madvise:
       return advise(memory, static_cast<int>(arguments[2]), call);
-    case SYS_mlockall: case SYS_munlockall: {
-      const bool was_locked = parking::set_memory_locked(true);
-      const long result = call();
-      parking::set_memory_locked(result == 0 ? number == SYS_mlockall : was_locked);
-      return result;
-    }
-
+    case SYS_mlockall: case SYS_munlockall:
+      return lock_all_memory(number == SYS_mlockall, call);
     case SYS_setuid: case SYS_setgid: case SYS_setreuid: case SYS_setregid: case SYS_setresuid:
     case SYS_setresgid: case SYS_setgroups: case SYS_capset:
       return change_identity(number, arguments, call);
@@ -172,12 +184,9 @@ long change_process(long number, const Arguments& arguments, Call call) {
     case SYS_fork:
       return fork_by_hand(call);
     case SYS_clone:
-      return (arguments[0] & CLONE_VM) == 0 ? fork_by_hand(call) : call();
-    case SYS_clone3: {
-      std::uint64_t flags = CLONE_VM;
-      os::copy_readable(Range::sized(arguments[0], sizeof flags), &flags);
-      return (flags & CLONE_VM) == 0 ? fork_by_hand(call) : call();
-    }
+      return clone_with(arguments[0], call);
+    case SYS_clone3:
+      return clone_with(os::read_if_readable<std::uint64_t>(arguments[0]).value_or(CLONE_VM), call);
     default:
       return call();
   }
