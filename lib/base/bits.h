@@ -1,4 +1,4 @@
-// Runs of bits in a word, and words that several threads share.
+// Runs of bits in a word or in a bitmap.
 #pragma once
 
 #include <bit>
@@ -10,6 +10,9 @@
 namespace gleaner {
 
 inline constexpr std::size_t kWordBits = 64;
+
+// 2^64 over the golden ratio. Multiplying by it spreads any key over the upper bits of a word.
+inline constexpr std::uint64_t kGoldenRatio = 0x9e3779b97f4a7c15;
 
 constexpr std::uint64_t bit(std::size_t index) { return std::uint64_t{1} << (index % kWordBits); }
 

@@ -3,6 +3,8 @@
 
 #include <cstdint>
 
+#include "lib/base/bits.h"
+
 namespace gleaner::heap {
 
 // A probability, in units of 2^-32.
@@ -17,7 +19,7 @@ inline void shake_dice(std::uint64_t seed) { dice_state ^= seed * 0xff51afd7ed55
 // Uniform below kCertain.
 inline Chance roll() {
   constexpr std::uint64_t kOdd = 0xd6e8feb86659fd93;
-  dice_state += 0x9e3779b97f4a7c15;
+  dice_state += kGoldenRatio;
   std::uint64_t mixed = (dice_state ^ dice_state >> 32) * kOdd;
   mixed = (mixed ^ mixed >> 32) * kOdd;
   return mixed >> 32;

@@ -5,6 +5,7 @@
 #include <optional>
 #include <utility>
 
+#include "lib/base/bits.h"
 #include "lib/heap/hooks.h"
 #include "lib/heap/metadata.h"
 #include "lib/heap/span_pool.h"
@@ -95,7 +96,7 @@ bool attach() {
 }
 
 std::uint32_t lane_for(Address site, std::uint8_t salt) {
-  const std::uint64_t hash = (site ^ site >> 23 ^ salt) * (0x9e3779b97f4a7c15 + salt * 0x2468acULL);
+  const std::uint64_t hash = (site ^ site >> 23 ^ salt) * (kGoldenRatio + salt * 0x2468acULL);
   return 1 + ((hash >> 32) * (kDrainingLane - 1) >> 32);
 }
 

@@ -2,6 +2,8 @@
 
 #include <cstring>
 
+#include "lib/base/bits.h"
+
 namespace gleaner::os {
 namespace {
 
@@ -38,7 +40,7 @@ std::size_t zone_bytes() { return has_few_addresses() ? kCrampedZoneBytes : kZon
 Address choose_heap_start() {
   constexpr Address kLowest = 0x4cc2'0000'0000;
   const Address seed = address_of(&zone_claimed) ^ cpu::stack_pointer() << 20;
-  const Address random = (seed ^ seed >> 29) * 0x9e3779b97f4a7c15;
+  const Address random = (seed ^ seed >> 29) * kGoldenRatio;
   if (has_few_addresses()) return kCrampedHeapStart + (random >> 40) % 2048 * (4 * kMiB);
   return kLowest + (random >> 61) % 7 * (Address{1} << 40) + (random >> 40) % 16384 * (4 * kMiB);
 }

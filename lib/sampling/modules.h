@@ -8,6 +8,7 @@
 #include <span>
 #include <string_view>
 
+#include "lib/base/bits.h"
 #include "lib/sampling/checked_memory.h"
 #include "lib/sampling/exclusive.h"
 
@@ -71,7 +72,7 @@ class Frame {
 };
 
 constexpr std::uint64_t mix(std::uint64_t hash, std::uint64_t word) {
-  hash = (hash ^ word) * 0x9e3779b97f4a7c15;
+  hash = (hash ^ word) * kGoldenRatio;
   return hash ^ hash >> 32;
 }
 

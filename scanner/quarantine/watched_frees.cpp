@@ -3,6 +3,7 @@
 #include <cstring>
 #include <optional>
 
+#include "lib/base/bits.h"
 #include "lib/heap/page_set.h"
 #include "lib/heap/span_pool.h"
 #include "lib/sampling/sampler.h"
@@ -32,7 +33,7 @@ __attribute__((no_sanitize("thread"))) std::uint64_t checksum_of(Range block) {
   for (Address at = block.start; at < block.end; at += sizeof sum) {
     std::uint64_t word = 0;
     std::memcpy(&word, pointer_to(at), sizeof word);
-    sum = (std::rotl(sum, 29) ^ word) * 0x9e3779b97f4a7c15;
+    sum = (std::rotl(sum, 29) ^ word) * kGoldenRatio;
   }
   return sum;
 }

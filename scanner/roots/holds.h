@@ -5,6 +5,7 @@
 #include <span>
 #include <utility>
 
+#include "lib/base/bits.h"
 #include "lib/base/relaxed.h"
 #include "lib/os/memory.h"
 
@@ -74,7 +75,7 @@ class Holds {
 
   // The link that holds the entry's index, or the zero that ends its bucket.
   [[nodiscard]] std::uint32_t* link_to(Address key, Address value) const {
-    std::uint32_t* link = &buckets_[(key + value * 31) * 0x9e3779b97f4a7c15 >> (64 - kBucketBits)];
+    std::uint32_t* link = &buckets_[(key + value * 31) * kGoldenRatio >> (64 - kBucketBits)];
     while (*link != 0 && (entries_[*link].key != key || entries_[*link].value != value)) {
       link = &entries_[*link].next_in_bucket;
     }

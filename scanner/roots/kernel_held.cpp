@@ -3,6 +3,7 @@
 #include <array>
 #include <atomic>
 
+#include "lib/base/bits.h"
 #include "lib/base/relaxed.h"
 #include "lib/heap/layout.h"
 #include "lib/os/pointer_filter.h"
@@ -17,7 +18,7 @@ class HeldValues {
  public:
   void set(Address key, Address value) {
     const bool matters = heap::heap_range().contains(value & cpu::kAddressMask);
-    const Address hash = key * 0x9e3779b97f4a7c15;
+    const Address hash = key * kGoldenRatio;
     // Each level is a table of its own, four times the last. A key takes the first room it finds.
     for (std::size_t first = 0, size = kFirstLevel;
          matters ? entries_.ensure(first + size) : first + size <= entries_.capacity();
