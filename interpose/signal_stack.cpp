@@ -43,8 +43,7 @@ bool is_among_frames(Range stack) {
   const Address main_top = address_of(__libc_stack_end);
   const Address top = here < cpu::thread_pointer() ? cpu::thread_pointer() : main_top;
   constexpr std::size_t kUsualLimit = 8 * kMiB;
-  return !stack.within({here, top}).empty() ||
-         !stack.within({main_top - kUsualLimit, main_top}).empty();
+  return stack.overlaps({here, top}) || stack.overlaps({main_top - kUsualLimit, main_top});
 }
 
 Listed* add_to_listing(Range stack) {
@@ -91,7 +90,7 @@ long change_signal_stack(const stack_t* next, stack_t* before, FunctionRef<long(
 }
 
 void give_up_signal_stack_in(Range memory) {
-  if (registered.within(memory).empty()) return;
+  if (!registered.overlaps(memory)) return;
   const int saved_errno = errno;
   const stack_t none{.ss_sp = nullptr, .ss_flags = SS_DISABLE, .ss_size = 0};
   if (GLEANER_NEXT(sigaltstack)(&none, nullptr) == 0) note_signal_stack({});

@@ -45,8 +45,12 @@ struct Range {
     const Address from = std::max(start, bounds.start);
     return {from, std::max(from, std::min(end, bounds.end))};
   }
+  [[nodiscard]] constexpr bool overlaps(Range other) const { return !within(other).empty(); }
   [[nodiscard]] constexpr Range widened_to(std::size_t alignment) const {
     return {align_down(start, alignment), align_up(end, alignment)};
+  }
+  [[nodiscard]] constexpr Range narrowed_to(std::size_t alignment) const {
+    return {align_up(start, alignment), align_down(end, alignment)};
   }
   constexpr bool operator==(const Range&) const = default;
 };

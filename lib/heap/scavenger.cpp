@@ -24,8 +24,7 @@ bool release_free_pages(LockedSpan& span) {
   bool released = false;
   {
     RangeJoiner joiner([&](Range slots) {
-      const Range free = span->slot_memory(slots);
-      const Range pages{align_up(free.start, kPageSize), align_down(free.end, kPageSize)};
+      const Range pages = span->slot_memory(slots).narrowed_to(kPageSize);
       if (!pages.empty()) released |= os::advise(pages, MADV_DONTNEED);
     });
     for (std::size_t group = 0; group < span->groups(); ++group) {

@@ -59,7 +59,7 @@ void retire_all() {
 void release_retired() {
   std::ranges::sort(retired, {}, [](Retired record) -> Address { return record.address; });
   RangeJoiner joiner([](Range run) {
-    const Range pages{align_up(run.start, kPageSize), align_down(run.end, kPageSize)};
+    const Range pages = run.narrowed_to(kPageSize);
     if (!pages.empty()) os::advise(pages, MADV_DONTNEED);
   });
   for (const Retired record : retired) {

@@ -62,7 +62,7 @@ bool is_flat_ioctl(Address request) {
 bool for_each_output(long number, const std::array<Address, 6>& arguments, Visit visit) {
   const auto [first, second, third, fourth, fifth, sixth] = arguments;
   const auto outside_heap = [](Address start, std::size_t bytes) {
-    return buffer(start, bytes).within(heap::heap_range()).empty();
+    return !buffer(start, bytes).overlaps(heap::heap_range());
   };
   const auto flat = [&](std::initializer_list<Address> pointers) {
     for (const Address pointer : pointers) visit_rest_of_block(pointer, visit);

@@ -180,7 +180,7 @@ HeldPages::HeldPages(const world::StoppedWorld& stopped, Range of_interest)
     if (!heap::heap_range().contains(memory.start)) return;
     const Range block = heap::block_around(memory.start);
     if (!block.empty()) memory = {block.start, std::max(block.end, memory.end)};
-    if (memory.within(of_interest).empty()) return;
+    if (!memory.overlaps(of_interest)) return;
     if (!std::exchange(any_, true)) held_pages.remove(of_interest);
     known_ &= held_pages.add(memory.within(of_interest));
   };

@@ -73,7 +73,7 @@ std::size_t scan_cleaned_roots(Scan scan) {
 
 // A mapping is registered as a whole or not at all, since the kernel splits it where that changes.
 bool read_if_watched(const Mapping& mapping, CarefulReader& reader) {
-  const auto overlaps = [&](Range root) { return !root.within(mapping.memory).empty(); };
+  const auto overlaps = [&](Range root) { return root.overlaps(mapping.memory); };
   return state == Watch::kOn && can_be_watched(mapping) &&
          std::ranges::any_of(large_roots, overlaps) &&
          for_each_written(mapping.memory, mapping.memory, false,

@@ -120,7 +120,7 @@ void lose_queues_for_good() { lost_for_good.set(true); }
 bool queues_are_lost_for_good() { return lost_for_good.get(); }
 
 void unmap_queues(Range memory, FunctionRef<bool()> unmap) {
-  const auto is_hit = [&](Range part) { return !part.within(memory).empty(); };
+  const auto is_hit = [&](Range part) { return part.overlaps(memory); };
   std::bitset<kMostQueues> hit;
   for (Queue& queue : queues()) {
     if (std::ranges::none_of(queue.state.parts, is_hit)) continue;
