@@ -16,14 +16,12 @@ using roots::LockedQueue;
 using roots::Queue;
 using Call = FunctionRef<long()>;
 
-constexpr os::SignalSet kStop = os::signal_bit(world::kStopSignal);
-
 // No pause falls between a call and our note of it. The barrier's traps must stay unblocked.
 class [[nodiscard]] StopsDeferred {
  public:
-  StopsDeferred() : before_(os::change_mask(SIG_BLOCK, kStop)) {}
+  StopsDeferred() : before_(os::change_mask(SIG_BLOCK, world::kStopSignalBit)) {}
   StopsDeferred(const StopsDeferred&) = delete;
-  ~StopsDeferred() { os::change_mask(SIG_UNBLOCK, kStop & ~before_); }
+  ~StopsDeferred() { os::change_mask(SIG_UNBLOCK, world::kStopSignalBit & ~before_); }
 
  private:
   os::SignalSet before_;
@@ -148,7 +146,7 @@ class StoppableRingWait {
  private:
   Address stoppable(Address mask) {
     const auto set = os::read_if_readable<os::SignalSet>(mask);
-    mask_ = set.value_or(0) & ~kStop;
+    mask_ = set.value_or(0) & ~world::kStopSignalBit;
     return set ? address_of(&mask_) : mask;
   }
 
@@ -178,8 +176,7 @@ long follow_queues(long number, const Arguments& arguments, Call call) {
 }
 
 long enter_ring(Arguments& arguments, Call call) {
-  constexpr long kByIndex = 1 << 4;
-  const Address name = name_of(arguments[0], (arguments[3] & kByIndex) != 0);
+  const Address name = name_of(arguments[0], (arguments[3] & world::kEntersByIndex) != 0);
   if (const LockedQueue ring(name); ring) {
     update_ring(*ring, static_cast<unsigned>(arguments[1]) > 0);
   }

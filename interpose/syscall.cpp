@@ -116,10 +116,10 @@ class RawCall {
   // The set may be a bad address: programs probe for readable memory that way.
   template <typename Call>
   long with_stoppable(std::size_t index, Call call) {
-    os::SignalSet set = 0;
-    if (os::copy_readable(Range::sized(arguments_[index], sizeof set), &set) == sizeof set) {
-      set &= ~os::signal_bit(world::kStopSignal);
-      arguments_[index] = os::as_argument(&set);
+    auto set = os::read_if_readable<os::SignalSet>(arguments_[index]);
+    if (set) {
+      *set &= ~world::kStopSignalBit;
+      arguments_[index] = os::as_argument(&*set);
     }
     return call();
   }
@@ -129,7 +129,7 @@ class RawCall {
     auto pair = os::read_if_readable<std::array<Address, 2>>(arguments_[index]);
     auto set = os::read_if_readable<os::SignalSet>(pair ? pair->front() : 0);
     if (pair && set) {
-      *set &= ~os::signal_bit(world::kStopSignal);
+      *set &= ~world::kStopSignalBit;
       pair->front() = address_of(&*set);
       arguments_[index] = os::as_argument(&*pair);
     }

@@ -119,8 +119,8 @@ class Stoppable {
   explicit Stoppable(const sigset_t* set) : set_(set) {
     if (set == nullptr) return;
     const auto first_word = *reinterpret_cast<const os::SignalSet*>(set);
-    if ((first_word & os::signal_bit(world::kStopSignal)) == 0) return;
-    *reinterpret_cast<os::SignalSet*>(&copy_) = first_word & ~os::signal_bit(world::kStopSignal);
+    if ((first_word & world::kStopSignalBit) == 0) return;
+    *reinterpret_cast<os::SignalSet*>(&copy_) = first_word & ~world::kStopSignalBit;
     set_ = &copy_;
   }
   Stoppable(const Stoppable&) = delete;

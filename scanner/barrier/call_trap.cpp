@@ -95,7 +95,7 @@ bool look_at_trap(siginfo_t& info, cpu::Context context) {
       context.detour_call();
       return true;
     }
-    if (delays_calls.get() && (context.signal_mask() & os::signal_bit(world::kStopSignal)) == 0) {
+    if (delays_calls.get() && (context.signal_mask() & world::kStopSignalBit) == 0) {
       // It traps again, and can be stopped in between.
       os::sleep_for(100 * kMicrosecond);
       context.repeat_call();

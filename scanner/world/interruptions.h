@@ -12,6 +12,7 @@ namespace gleaner::world {
 
 // glibc keeps this signal for setuid, and lets no program block it, wait for it or handle it.
 inline constexpr int kStopSignal = 33;
+inline constexpr os::SignalSet kStopSignalBit = os::signal_bit(kStopSignal);
 
 // Stops count in the low half, and the program's handlers in the high half.
 inline constinit thread_local Relaxed<std::uint64_t> interruptions;

@@ -12,7 +12,7 @@
 namespace gleaner::world {
 namespace {
 
-constexpr Address kByIndex = 1 << 4;
+// More flags of io_uring_enter.
 constexpr Address kAbsolute = 1 << 5;
 constexpr Address kNoIoWait = 1 << 7;
 
@@ -34,7 +34,7 @@ bool may_have_cut_ring_wait_short(cpu::Context context) {
              IORING_ENTER_GETEVENTS &&
          os::ElfImage::own().segment_at(context.instruction()) == nullptr &&
          context.evident_call_number().value_or(SYS_io_uring_enter) == SYS_io_uring_enter &&
-         os::call(SYS_io_uring_enter, ring, 0, 0, flags & kByIndex, 0, 0) == 0;
+         os::call(SYS_io_uring_enter, ring, 0, 0, flags & kEntersByIndex, 0, 0) == 0;
 }
 
 class RingWait {
@@ -47,7 +47,7 @@ class RingWait {
       extras_.mask = extras;
     }
     mask_ = os::read_if_readable<os::SignalSet>(extras_.mask).value_or(mask_);
-    mask_ &= ~os::signal_bit(kStopSignal);
+    mask_ &= ~kStopSignalBit;
     // The kernel puts the mask in force as it begins to wait, so no signal slips in before.
     extras_.mask = address_of(&mask_);
     extras_.mask_size = sizeof mask_;
@@ -73,7 +73,7 @@ class RingWait {
  private:
   long wait_through_stops() {
     for (InterruptionWatch watch;;) {
-      Address flags = flags_ & (kByIndex | kAbsolute | kNoIoWait);
+      Address flags = flags_ & (kEntersByIndex | kAbsolute | kNoIoWait);
       if (deadline_ != 0) {
         left_ = os::to_timespec(std::max<Nanos>(deadline_ - os::now(), 0));
         extras_.timeout = address_of(&left_);

@@ -8,6 +8,9 @@
 
 namespace gleaner::world {
 
+// IORING_ENTER_REGISTERED_RING: the first argument is an index, and no descriptor.
+inline constexpr Address kEntersByIndex = 1 << 4;
+
 // The kernel's io_uring_getevents_arg, which the build machine's headers may lack.
 struct RingWaitExtras {
   static constexpr Address kFlag = 1 << 3;

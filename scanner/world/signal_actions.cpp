@@ -69,7 +69,7 @@ void run_program_handler(int signal, siginfo_t* info, void* frame, int how, Sign
   if (!restarts) interruptions.set(interruptions.get() + kOneHandler);
   context.signal_mask() |= hidden_mask();
 
-  const SignalSet unblocked = signal_bit(kStopSignal) | (is_armed() ? kTrapSignals : 0);
+  const SignalSet unblocked = kStopSignalBit | (is_armed() ? kTrapSignals : 0);
   if (how == SIG_SETMASK) {
     add_to_hidden_mask(mask);
     os::change_mask(SIG_SETMASK, mask & ~unblocked);
@@ -156,11 +156,10 @@ long install(const os::Held&, int signal, const SignalAction& wanted,
   entry.mask.set(wanted.mask & ~(signal_bit(SIGKILL) | signal_bit(SIGSTOP)));
   entry.restorer = wanted.restorer;
   entry.handler.set(wanted.handler);
-  const SignalAction ours{
-      .handler = trampoline_for(signal),
-      .flags = flags_for(signal, wanted.flags),
-      .restorer = cpu::gleaner_signal_return,
-      .mask = claimed ? os::kAllSignals : wanted.mask | signal_bit(kStopSignal)};
+  const SignalAction ours{.handler = trampoline_for(signal),
+                          .flags = flags_for(signal, wanted.flags),
+                          .restorer = cpu::gleaner_signal_return,
+                          .mask = claimed ? os::kAllSignals : wanted.mask | kStopSignalBit};
   return os::swap_action(signal, &ours, replaced);
 }
 

@@ -125,7 +125,7 @@ Condition condition_of(int thread) {
 bool still_ignores_signal(int thread) {
   const os::OpenFile file((Text() << static_cast<std::uint64_t>(thread) << "/status").c_str(),
                           O_RDONLY, process_files.tasks);
-  return (file.number_after("SigPnd:", 16).value_or(0) & os::signal_bit(kStopSignal)) != 0;
+  return (file.number_after("SigPnd:", 16).value_or(0) & kStopSignalBit) != 0;
 }
 
 bool is_ours(int thread) {
