@@ -51,9 +51,7 @@ Listed* add_to_listing(Range stack) {
     Address free = 0;
     if (!listing[index].start.compare_exchange_strong(free, stack.start)) continue;
     listing[index].end = stack.end;
-    for (std::size_t size = listing_size;
-         size <= index && !listing_size.compare_exchange_weak(size, index + 1);) {
-    }
+    raise_to(listing_size, index + 1);
     return &listing[index];
   }
   return nullptr;

@@ -26,4 +26,11 @@ class Relaxed {
   std::atomic<T> value_{};
 };
 
+// Makes `level` at least `least`, whatever other threads raise it to meanwhile.
+template <typename T>
+void raise_to(std::atomic<T>& level, T least) {
+  for (T now = level; now < least && !level.compare_exchange_weak(now, least);) {
+  }
+}
+
 }  // namespace gleaner

@@ -1,7 +1,5 @@
 #include "lib/os/clock.h"
 
-#include <sys/auxv.h>
-
 #include "lib/os/elf_image.h"
 
 namespace gleaner::os {
@@ -28,12 +26,8 @@ Nanos now(clockid_t clock) {
 }
 
 void find_fast_clock() {
-  const Address header = getauxval(AT_SYSINFO_EHDR);
-  if (header == 0) return;
-  const ElfImage vdso(header);
-  if (const Elf64_Sym* symbol = vdso.default_definition(cpu::kFastClock)) {
-    read_clock = reinterpret_cast<ReadClock>(vdso.bias() + symbol->st_value);
-  }
+  const Address fast = find_in_vdso(cpu::kFastClock);
+  if (fast != 0) read_clock = reinterpret_cast<ReadClock>(fast);
 }
 
 }  // namespace gleaner::os

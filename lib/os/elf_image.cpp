@@ -1,5 +1,7 @@
 #include "lib/os/elf_image.h"
 
+#include <sys/auxv.h>
+
 #include <algorithm>
 #include <string_view>
 
@@ -125,6 +127,14 @@ void ElfImage::for_each_export(FunctionRef<void(const char*, Address)> visit) co
     for_each_in_bucket(
         bucket, [&](const char* name, Elf64_Sym& symbol) { visit(name, bias_ + symbol.st_value); });
   }
+}
+
+Address find_in_vdso(const char* name) {
+  const Address header = getauxval(AT_SYSINFO_EHDR);
+  if (header == 0) return 0;
+  const ElfImage vdso(header);
+  const Elf64_Sym* symbol = vdso.default_definition(name);
+  return symbol != nullptr ? vdso.bias() + symbol->st_value : 0;
 }
 
 }  // namespace gleaner::os

@@ -46,4 +46,7 @@ class ElfImage {
   const std::uint32_t* hash_table_ = nullptr;
 };
 
+// The address of one of the kernel's functions in the vDSO, or 0.
+Address find_in_vdso(const char* name);
+
 }  // namespace gleaner::os

@@ -87,6 +87,15 @@ Text absolute_path(std::string_view path) {
   return result << path;
 }
 
+Text with_process_id(std::string_view pattern) {
+  Text text;
+  for (std::size_t at = 0; (at = pattern.find("%p")) != std::string_view::npos;) {
+    text << std::string_view(pattern.data(), at) << static_cast<std::uint64_t>(process_id());
+    pattern.remove_prefix(at + 2);
+  }
+  return text << pattern;
+}
+
 Text describe_error(long error) {
   static constexpr std::array<std::pair<int, std::string_view>, 14> kWords{{
       {EPERM, "not permitted"},

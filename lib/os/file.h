@@ -68,6 +68,9 @@ class OpenFile : public File {
 // A relative path is taken from the present directory, which a daemon will soon leave.
 Text absolute_path(std::string_view path);
 
+// Replaces each `%p`.
+Text with_process_id(std::string_view pattern);
+
 // A few words for a negated error number.
 Text describe_error(long error);
 

@@ -31,19 +31,7 @@ struct Relay {
 constinit Relay relay;
 constinit thread_local bool is_collector = false;
 
-Text log_path() {
-  Text path;
-  std::string_view rest = path_pattern.view();
-  for (; !rest.empty(); rest.remove_prefix(1)) {
-    if (rest.starts_with("%p")) {
-      path << static_cast<std::uint64_t>(process_id());
-      rest.remove_prefix(1);
-    } else {
-      path << rest.front();
-    }
-  }
-  return path;
-}
+Text log_path() { return with_process_id(path_pattern.view()); }
 
 // A daemon may have closed descriptor 2, and the number may now be a client's socket or a data
 // file. Besides the original, only a file opened for appending is taken for a log.

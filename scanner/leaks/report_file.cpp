@@ -14,15 +14,6 @@ namespace {
 constexpr long kNotAPlainFile = -EBADFD;
 constexpr int kAsFolder = O_PATH | O_DIRECTORY;
 
-Text with_process_id(std::string_view pattern) {
-  Text text;
-  for (std::size_t at = 0; (at = pattern.find("%p")) != std::string_view::npos;) {
-    text << std::string_view(pattern.data(), at) << static_cast<std::uint64_t>(os::process_id());
-    pattern.remove_prefix(at + 2);
-  }
-  return text << pattern;
-}
-
 // The id of the first process with this pattern is left in a limit that the kernel has long
 // ignored. That passes through fork and exec, and outlives the first process. A change to the
 // environment would too, but would crash programs that write their title over it.
@@ -73,12 +64,12 @@ void ReportFile::choose(std::string_view pattern) {
 }
 
 Text ReportFile::name(bool with_id) const {
-  return with_process_id((Text(name_) << (with_id ? ".%p" : "")).view());
+  return os::with_process_id((Text(name_) << (with_id ? ".%p" : "")).view());
 }
 
 void ReportFile::keep_open() {
   kept_.thread = os::thread_id();
-  kept_.folder = os::File::open(with_process_id(folder_.view()).c_str(), kAsFolder);
+  kept_.folder = os::File::open(os::with_process_id(folder_.view()).c_str(), kAsFolder);
   kept_.file = {};
   // Only one that this process can have made: whatever else has the name is not ours to write into.
   const Text own = name(is_sideline());
@@ -100,7 +91,7 @@ long ReportFile::replace_in(os::File folder, const Text& name, Content content, 
        !S_ISREG(status.st_mode))) {
     return name.empty() || S_ISDIR(status.st_mode) ? -EISDIR : kNotAPlainFile;
   }
-  const Text draft = with_process_id(".gleaner-%p.tmp");
+  const Text draft = os::with_process_id(".gleaner-%p.tmp");
   const auto remove_draft = [&] { os::call(SYS_unlinkat, folder.number(), draft.c_str(), 0); };
   remove_draft();
   os::File file = os::File::open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL, folder);
@@ -122,7 +113,7 @@ long ReportFile::replace_in(os::File folder, const Text& name, Content content, 
 void ReportFile::replace(Content content) {
   const bool keeps = kept_.thread == os::thread_id() && kept_.folder.is_open();
   os::File folder =
-      keeps ? kept_.folder : os::File::open(with_process_id(folder_.view()).c_str(), kAsFolder);
+      keeps ? kept_.folder : os::File::open(os::with_process_id(folder_.view()).c_str(), kAsFolder);
   const Text own = name(is_sideline());
   const long error = replace_in(folder, own, content, keeps);
   bool written = error == 0;
@@ -137,7 +128,7 @@ void ReportFile::replace(Content content) {
   std::string_view where = folder_.view();
   where.remove_suffix(1);
   os::warn(
-      Text() << "GLEANER_REPORT: cannot write " << Untrusted{with_process_id(where).view()}
+      Text() << "GLEANER_REPORT: cannot write " << Untrusted{os::with_process_id(where).view()}
              << Untrusted{own.view()} << " ("
              << (error == kNotAPlainFile ? "not a regular file" : os::describe_error(error).view())
              << ")");

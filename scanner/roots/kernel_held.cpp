@@ -30,7 +30,7 @@ class HeldValues {
         if (found == 0 && entry.key.compare_exchange_strong(found, ~key)) found = ~key;
         if (found != ~key) continue;
         entry.value = value;
-        raise(used_, first + size);
+        raise_to(used_, first + size);
         return;
       }
     }
@@ -48,11 +48,6 @@ class HeldValues {
     std::atomic<Address> key;  // Inverted, so that none is zero or looks like a pointer.
     std::atomic<Address> value;
   };
-
-  static void raise(std::atomic<std::size_t>& level, std::size_t least) {
-    for (std::size_t now = level; now < least && !level.compare_exchange_weak(now, least);) {
-    }
-  }
 
   os::Table<Entry> entries_{std::size_t{1} << 28};
   std::atomic<std::size_t> used_{0};

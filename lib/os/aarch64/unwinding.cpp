@@ -1,7 +1,5 @@
 #include "lib/os/aarch64/unwinding.h"
 
-#include <sys/auxv.h>
-
 #include "lib/base/relaxed.h"
 #include "lib/os/elf_image.h"
 
@@ -37,12 +35,8 @@ namespace {
 
 // Ours, if the kernel has none.
 Address find_kernel_restorer() {
-  if (const Address header = getauxval(AT_SYSINFO_EHDR); header != 0) {
-    const os::ElfImage vdso(header);
-    const Elf64_Sym* symbol = vdso.default_definition("__kernel_rt_sigreturn");
-    if (symbol != nullptr) return vdso.bias() + symbol->st_value;
-  }
-  return reinterpret_cast<Address>(gleaner_signal_return);
+  const Address restorer = os::find_in_vdso("__kernel_rt_sigreturn");
+  return restorer != 0 ? restorer : reinterpret_cast<Address>(gleaner_signal_return);
 }
 
 }  // namespace
