@@ -41,6 +41,12 @@ void classify(Mapping& mapping, std::uint64_t offset, std::string_view name) {
                               (mapping.shared && !mapping.writable && !is_shared_memory(name));
 }
 
+std::size_t limit_on_mappings() {
+  constexpr std::size_t kUsualLimit = 65530;
+  const os::OpenFile limit("sys/vm/max_map_count", O_RDONLY, process_files.proc);
+  return limit.number_after("").value_or(kUsualLimit);
+}
+
 // The PROCMAP_QUERY interface of Linux 6.11, which the build machine's headers may lack.
 struct Query {
   enum : std::uint64_t { kReadable = 1, kWritable = 2, kShared = 8, kCoveringOrNext = 16 };
@@ -142,9 +148,12 @@ bool MemoryMap::query() {
 }
 
 bool MemoryMap::read(bool learn_custom_pages) {
-  if (!learn_custom_pages && query()) return true;
+  return (!learn_custom_pages && query()) || parse_listing(learn_custom_pages);
+}
+
+bool MemoryMap::parse_listing(bool learn_custom_pages) {
   mappings_.clear();
-  MappingCounts seen{.limit = counts.limit};
+  MappingCounts seen;
   OwnMemory own;
   Range heap = heap::heap_range();
   bool whole = true;
@@ -173,12 +182,7 @@ bool MemoryMap::read(bool learn_custom_pages) {
       whole &= mappings_.push(*mapping);
     });
   });
-  if (learn_custom_pages) {
-    constexpr std::size_t kUsualLimit = 65530;
-    const os::OpenFile limit("sys/vm/max_map_count", O_RDONLY, process_files.proc);
-    seen.limit = limit.number_after("").value_or(kUsualLimit);
-    counts = seen;
-  }
+  if (learn_custom_pages) counts = {limit_on_mappings(), seen.in_use, seen.in_heap};
   return read && whole && seen.in_use > 0;
 }
 

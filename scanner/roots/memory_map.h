@@ -40,6 +40,7 @@ class MemoryMap {
 
  private:
   bool query();
+  bool parse_listing(bool learn_custom_pages);
 
   os::List<Mapping> mappings_{std::size_t{1} << 24};
 };
