@@ -51,7 +51,9 @@ bool resize_in_place(Address block, std::size_t bytes) {
   // A stale pointer may lead into the part that would be given up.
   if (!grows && policy.quarantines) return after.size() > before.size() / 2;
   const bool scrub = scrub_credit.get() > 0;
-  if (grows && !page_heap.take_exactly({before.end, after.end}, scrub)) return false;
+  // A long block that has to grow has been filled.
+  const Density density = before.size() >= kChunkSize ? Density::kDense : Density::kSparse;
+  if (grows && !page_heap.take_exactly({before.end, after.end}, scrub, density)) return false;
   State was = State::kNew;
   {
     // The block is made new, since a cycle in progress knows only its old extent.
@@ -143,9 +145,10 @@ void* allocate_large(const LargeRequest& request) {
                                .zeroed = request.zeroed || new_block_needs_scrubbing()});
   };
   const bool possible = units <= kMaxUnits && request.alignment <= os::kMaxHeapBytes;
-  const Address block = !possible                ? 0
-                        : request.will_be_filled ? create(Density::kDense)
-                                                 : with_learnt_density(units * kUnitSize, create);
+  const Address block = !possible ? 0
+                        : request.will_be_filled
+                            ? create(Density::kDense)
+                            : with_learnt_density(units * kUnitSize, request.zeroed, create);
   if (block == 0) {
     errno = ENOMEM;
     return nullptr;

@@ -34,15 +34,31 @@ void judge_sample() {
 void begin_trial(Range block) {
   const Address start = align_down(block.start + (block.size() - kSampleBytes) / 2, kPageSize);
   if (resident_bytes_from(start) != 0) return;
-  for (const Address edge : {start, start + kSampleBytes - 1}) page_heap.give_up_huge_pages(edge);
+  page_heap.change_density(Range::sized(start, kSampleBytes), Density::kSparse);
   dense_in_a_row.set(0);
   sampled_size.set(block.size());
   sample.set(start);
 }
 
+// Many programs make all their long blocks before they touch any, which leaves nothing to learn
+// from. But what malloc returns has to be written before it is read, as a rule from one end, so
+// huge pages in the middle waste little. calloc's zeros are often used here and there.
+void guess_dense(Range block) {
+  // The most that wrong guesses can add to a process.
+  constexpr std::size_t kMostGuessed = 512 * kMiB;
+  static constinit Relaxed<std::size_t> guessed;
+  if (block.size() < kChunkSize) return;
+  const Range middle{align_up(block.start + kMiB, kChunkSize),
+                     align_down(block.end - kMiB, kChunkSize)};
+  if (middle.empty() || guessed.get() + middle.size() > kMostGuessed) return;
+  guessed.add(middle.size());
+  page_heap.change_density(middle, Density::kDense);
+}
+
 }  // namespace
 
-Address with_learnt_density(std::size_t bytes, FunctionRef<Address(Density)> create) {
+Address with_learnt_density(std::size_t bytes, bool is_calloc,
+                            FunctionRef<Address(Density)> create) {
   if (bytes < kSampleBytes || page_heap.has_dirty_run(bytes / kUnitSize) ||
       !os::may_make_unusual_calls()) {
     return create(Density::kSparse);
@@ -54,7 +70,9 @@ Address with_learnt_density(std::size_t bytes, FunctionRef<Address(Density)> cre
   // A block of many chunks needs only one of them for the trial.
   const bool is_long = bytes >= 2 * kChunkSize;
   const Address block = create(seems_dense && is_long ? Density::kDense : Density::kSparse);
-  if (block != 0) begin_trial(Range::sized(block, bytes));
+  if (block == 0) return 0;
+  if (!seems_dense && !is_calloc) guess_dense(Range::sized(block, bytes));
+  begin_trial(Range::sized(block, bytes));
   return block;
 }
 

@@ -106,6 +106,21 @@ void PageHeap::set_density(const os::Held&, Range indices, Density density) {
   }
 }
 
+void PageHeap::change_density(Range memory, Density density) {
+  const os::Held held(mutex_);
+  RangeJoiner to_change([&](Range run) {
+    set_density(held, run, density);
+    for (std::size_t index = run.start; index < run.end; ++index) {
+      const Chunk& chunk = chunks_[index];
+      update(held, index, chunk.active.get(), chunk.free, chunk.dirty);
+    }
+  });
+  const Range indices = Chunks::indices(memory);
+  for (std::size_t index = indices.start; index < indices.end; ++index) {
+    if (chunks_[index].density != density) to_change(Range::sized(index, 1));
+  }
+}
+
 bool PageHeap::grow(const os::Held& held, std::size_t units, Density density) {
   if (units > kMaxUnits) return false;
   if (bounds.start == 0) bounds.start = os::heap_start();
@@ -219,7 +234,7 @@ Range PageHeap::take(const Request& request) {
   return memory;
 }
 
-bool PageHeap::take_exactly(Range memory, bool zeroed) {
+bool PageHeap::take_exactly(Range memory, bool zeroed, Density least) {
   std::optional<Range> dirty;
   {
     const os::Held held(mutex_);
@@ -231,7 +246,7 @@ bool PageHeap::take_exactly(Range memory, bool zeroed) {
       return taken == 0;
     };
     if (!is_free(memory.within(heap_range()))) return false;
-    const Density density = chunks_[Chunks::index(memory.start - 1)].density;
+    const Density density = std::max(least, chunks_[Chunks::index(memory.start - 1)].density);
     if (const Address top = heap_range().end; memory.end > top) {
       if (!grow(held, (memory.end - top) / kUnitSize, density) || !is_free(memory)) return false;
     }

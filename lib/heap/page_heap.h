@@ -29,7 +29,7 @@ class PageHeap {
   // Returns an empty range if memory is exhausted.
   Range take(const Request& request);
   // Takes exactly `memory`, which follows a span, if it is free or the heap can grow over it.
-  bool take_exactly(Range memory, bool zeroed);
+  bool take_exactly(Range memory, bool zeroed, Density least = Density::kSparse);
   void give(Range memory);
 
   // Whether take() would now serve this many units from dirty ones alone.
@@ -46,8 +46,8 @@ class PageHeap {
   void release_unused();
   // release_unused() will be called from now on, so it is safe to keep more meanwhile.
   void expect_idle_releases() { releases_when_idle_.set(true); }
-  // For a chunk with released pages, which the kernel would fill in again to make a huge page.
-  void give_up_huge_pages(Address inside);
+  // For every chunk that `memory`, which is in use, touches.
+  void change_density(Range memory, Density density);
 
   [[nodiscard]] std::size_t dirty_bytes() const { return dirty_units_.get() * kUnitSize; }
   [[nodiscard]] std::size_t active_bytes() const { return active_units_.get() * kUnitSize; }

@@ -103,13 +103,4 @@ void PageHeap::release_unused() {
   fewest_dirty_units_.set(dirty_units_.get());
 }
 
-void PageHeap::give_up_huge_pages(Address inside) {
-  const os::Held held(mutex_);
-  const std::size_t index = Chunks::index(inside);
-  const Chunk& chunk = chunks_[index];
-  if (chunk.density == Density::kSparse) return;
-  set_density(held, Range::sized(index, 1), Density::kSparse);
-  update(held, index, chunk.active.get(), chunk.free, chunk.dirty);
-}
-
 }  // namespace gleaner::heap

@@ -31,7 +31,8 @@ bool release_free_pages(LockedSpan& span) {
       for_each_run(span->free_slots(group), group * kWordBits, joiner);
     }
   }
-  if (released) page_heap.give_up_huge_pages(span->start);
+  // The kernel would fill the pages in again, to make a huge one.
+  if (released) page_heap.change_density(span->memory(), Density::kSparse);
   return released;
 }
 

@@ -4,7 +4,9 @@
 #include <link.h>
 #include <malloc.h>
 
+#include <fstream>
 #include <new>
+#include <string>
 
 #include "tests/preload/scenario.h"
 
@@ -181,6 +183,30 @@ SCENARIO(overflow_and_exhaustion_give_enomem) {
   }
   expect_sound_heap();
   CHECK(intact(block, 100, 1));
+}
+
+// Whether the kernel has been asked for huge pages there.
+static bool wants_huge_pages(const char* address) {
+  std::ifstream mappings("/proc/self/smaps");
+  bool inside = false;
+  for (std::string line; std::getline(mappings, line);) {
+    char* rest = nullptr;
+    const std::uintptr_t start = strtoull(line.c_str(), &rest, 16);
+    const auto wanted = reinterpret_cast<std::uintptr_t>(address);
+    if (*rest == '-') inside = start <= wanted && wanted < strtoull(rest + 1, nullptr, 16);
+    if (inside && line.starts_with("VmFlags:")) return line.find(" hg") != std::string::npos;
+  }
+  return false;
+}
+
+SCENARIO(huge_pages_are_guessed_only_for_the_middle_of_a_long_block) {
+  if (!on_gleaner() || access("/sys/kernel/mm/transparent_hugepage", F_OK) != 0) return;
+  constexpr std::size_t kSize = 64 << 20;
+  const auto* buffer = static_cast<char*>(malloc(kSize));
+  CHECK(wants_huge_pages(buffer + kSize / 4));
+  CHECK(!wants_huge_pages(buffer) && !wants_huge_pages(buffer + kSize - 1));
+  CHECK(!wants_huge_pages(static_cast<char*>(calloc(1, kSize)) + kSize / 4));
+  CHECK(!wants_huge_pages(static_cast<char*>(malloc(8 * kSize)) + kSize));
 }
 
 SCENARIO(blocks_freed_by_another_thread) {
