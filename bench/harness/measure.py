@@ -72,4 +72,8 @@ def execute(command: list[str], environment: dict[str, str]) -> str:
 def warm_memory(mib: float) -> None:
     """A virtual machine gives idle memory back to its host, and the next run to touch it pays."""
     flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | mmap.MAP_POPULATE
-    mmap.mmap(-1, int(mib + 1) << 20, flags=flags).close()
+    size = int(mib + 1) << 20
+    # Small pages come from scraps first, which leaves every huge page cold.
+    with mmap.mmap(-1, size, flags=flags), mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE) as huge:
+        huge.madvise(mmap.MADV_HUGEPAGE)
+        huge[::mmap.PAGESIZE] = bytes(size // mmap.PAGESIZE)
