@@ -1,6 +1,7 @@
 #include "scanner/schedule.h"
 
 #include <optional>
+#include <utility>
 
 #include "lib/heap/quarantine.h"
 #include "lib/heap/scavenger.h"
@@ -78,10 +79,14 @@ class Schedule {
   // Returns false if the program's last thread has gone without ending the process.
   bool tick() {
     heap::scavenge();
-    // Growth is measured from the lowest point.
-    baseline.usage = std::min(baseline.usage, heap::usage());
-    baseline.live = std::min(baseline.live, baseline.usage);
+    lower_baseline(heap::usage());
     return world::program_is_alive();
+  }
+
+  // Growth is measured from the lowest point.
+  static void lower_baseline(std::size_t usage) {
+    baseline.usage = std::min(baseline.usage, usage);
+    baseline.live = std::min(baseline.live, baseline.usage);
   }
 
   void replan() {
@@ -173,7 +178,8 @@ class Schedule {
         .number = next_cycle_number(),
         .expected_bytes =
             baseline.roots + (knows_live ? baseline.live : heap::usage_outside_quarantine()),
-        .expects_leaks = found_leaks_,
+        // Leaks too few for a survey to care about may hold any amount in quarantine.
+        .expects_leaks = found_leaks_ || config_.quarantine,
         .forced = forced,
         .give_up = mailbox.give_up,
         .on_leak_found = expect_to_remove,
@@ -212,11 +218,14 @@ class Schedule {
     if (purpose == Purpose::kLeaks) return learn_of_leaks(outcome, runway);
     baseline.freed_meanwhile = std::min(runway, outcome.released);
     if (sets_baseline) baseline.usage = baseline.live = record.live;
+    // What those leaks held has left only now.
+    if (std::exchange(removed_leaks_, false)) lower_baseline(record.live);
   }
 
   void learn_of_leaks(const CycleOutcome& outcome, std::size_t runway) {
     const CycleRecord& record = outcome.record;
     found_leaks_ = is_worth_confirming(config_, record.leaked, record.live);
+    removed_leaks_ = outcome.removed > 0;
     if (!record.survey_only) can_remove_ = outcome.can_remove;
     baseline.usage = outcome.usage_marked - std::min(outcome.usage_marked, outcome.removed);
     baseline.live = record.live;
@@ -232,6 +241,7 @@ class Schedule {
   bool can_remove_ = config_.mode == Mode::kPark || config_.mode == Mode::kReclaim;
   int cancelled_in_a_row_ = 0;
   bool found_leaks_ = false;
+  bool removed_leaks_ = false;  // Since the last cycle for the quarantine.
   Pace pace_;
 };
 

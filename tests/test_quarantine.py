@@ -67,6 +67,13 @@ def test_memory_stays_level(loop, mebibytes, mode):
     assert seen["peak"] < 160 * MIB
 
 
+@pytest.mark.parametrize("mode", ["park", "reclaim"])
+def test_small_leaks_do_not_hold_the_quarantine_for_long(mode):
+    seen, = run_harmlessly("free_buffers_and_leak_their_owners", 500, mode=mode).reports()
+    assert seen["cycles"] > 0
+    assert seen["peak"] < 200 * MIB
+
+
 @pytest.mark.parametrize("block, address_limit", [(1024, 0), (64, 1024)])
 def test_quarantine_does_not_use_up_the_addresses(block, address_limit):
     run_harmlessly("free_huge_blocks", block, address_limit)

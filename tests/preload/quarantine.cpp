@@ -257,6 +257,18 @@ WORKLOAD(free_without_end) {
   printf("peak=%ld cycles=%lu\n", status_field("VmHWM:") * kKiB, stats().confirmed_cycles);
 }
 
+// Each small leak points to a buffer that was duly freed. It is in no hurry, so that its peak says
+// what the leaks hold, and not how much of a CPU the collector had.
+WORKLOAD(free_buffers_and_leak_their_owners) {
+  constexpr std::size_t kBuffer = 4000;
+  for (std::size_t freed = 0; freed < argument(0) * kMiB; freed += kBuffer) {
+    void** volatile owner = new void*(memset(malloc(kBuffer), 1, kBuffer));
+    free(*owner);
+    if (freed % kMiB < kBuffer) usleep(2000);
+  }
+  printf("peak=%ld cycles=%lu\n", status_field("VmHWM:") * kKiB, stats().confirmed_cycles);
+}
+
 WORKLOAD(free_blocks_that_all_differ) {
   for (std::size_t turn = 0; turn < argument(0) * kMiB / 200; ++turn) {
     auto* block = static_cast<std::size_t*>(malloc(200));
