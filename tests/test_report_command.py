@@ -138,6 +138,21 @@ def test_report_of_the_library_names_the_lines(leaker):
     check_names_the_leakers_lines(report(path).stdout)
 
 
+def test_text_folds_the_frames_inside_the_standard_library(tmp_path):
+    (tmp_path / "a.cpp").write_text("""#include <vector>
+        std::vector<int>* volatile latest;
+        int main() {
+          for (int n = 0; n < 9; ++n) latest = new std::vector<int>, latest->reserve(99);
+        }""")
+    run(["g++", "-g", "-O2", "a.cpp"], cwd=tmp_path)
+    run(["./a.out"], settings(LIBRARY, report="r.json", sample="all"), cwd=tmp_path)
+    functions = [name for name, *_ in stack_of(symbolised(tmp_path / "r.json"))]
+    inner = functions.index("main") - 1
+    assert inner > 1 and "reserve" in functions[inner]
+    shown = rf"  1\. .*\n +\({inner} frames inside the C\+\+ library\)\n.*reserve.*\n +main "
+    assert re.search(shown, report(tmp_path / "r.json").stdout)
+
+
 def test_running_process_is_asked_even_after_its_binary_was_replaced(leaker):
     with subprocess.Popen([leaker], env=settings(LIBRARY, report=f"{leaker}.json", sample="all"),
                           stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <functional>
 #include <iterator>
+#include <utility>
 
 #include "lib/base/units.h"
 #include "tools/common/format.h"
@@ -35,6 +36,11 @@ std::string describe(const Misuse& misuse) {
 
 std::string rate(double bytes_per_hour) {
   return bytes_per_hour > 0 ? fmt::format(", {} an hour", format_size(bytes_per_hour)) : "";
+}
+
+// Its headers put up to a dozen frames, each some lines long, before the one that matters.
+bool is_in_standard_library(const Frame& frame) {
+  return frame.file.find("/include/c++/") != std::string::npos;
 }
 
 class TextWriter {
@@ -89,8 +95,18 @@ class TextWriter {
 
   void write_stack(const Stack& stack) {
     if (stack.frames.empty()) print("     (no call stack)\n");
-    for (const FrameId id : stack.frames) {
-      const Frame& frame = report_.frames[id];
+    std::uint64_t folded = 0;
+    for (std::size_t at = 0; at < stack.frames.size(); ++at) {
+      const Frame& frame = report_.frames[stack.frames[at]];
+      if (frame.inlined && is_in_standard_library(frame) && at + 1 < stack.frames.size() &&
+          is_in_standard_library(report_.frames[stack.frames[at + 1]])) {
+        ++folded;
+        continue;
+      }
+      if (folded > 0) {
+        print("     ({} inside the C++ library)\n",
+              format_count(std::exchange(folded, 0), "frame"));
+      }
       const std::string where = frame.line == 0 ? describe(report_, frame.address)
                                                 : fmt::format("{}:{}", frame.file, frame.line);
       print("     {}  {}{}\n", frame.function.empty() ? "??" : frame.function.c_str(), where,
