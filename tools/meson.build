@@ -27,6 +27,7 @@ command_sources = files(
   'trace/command.cpp',
   'trace/json_event.cpp',
   'trace/json_output.cpp',
+  'trace/perfetto_output.cpp',
   'trace/read.cpp',
   'trace/run.cpp',
   'trace/summary.cpp',

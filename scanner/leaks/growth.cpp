@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <tuple>
 
+#include "lib/report/rate.h"
+
 namespace gleaner::leaks {
 namespace {
 
@@ -130,10 +132,6 @@ std::optional<Growth> find_growth(const Spurt& spurt, std::array<double, 2> in_h
   const auto [earlier, later] = in_halves;
   if (!is_rise(earlier) || !is_rise(later) || later < earlier / 4) return std::nullopt;
   return Growth{bytes, per_hour(earlier + later, spurt.ended - spurt.began)};
-}
-
-double per_hour(double amount, Nanos time) {
-  return amount * (3600 * kSecond) / static_cast<double>(std::max<Nanos>(time, 1));
 }
 
 }  // namespace gleaner::leaks

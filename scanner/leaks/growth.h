@@ -67,6 +67,4 @@ std::optional<Spurt> find_spurt(const sampling::Climb& climb, std::size_t reache
 std::optional<Growth> find_growth(const Spurt& spurt, std::array<double, 2> in_halves, double bytes,
                                   double grain);
 
-double per_hour(double amount, Nanos time);
-
 }  // namespace gleaner::leaks

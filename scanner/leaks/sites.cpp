@@ -4,6 +4,8 @@
 #include <tuple>
 #include <utility>
 
+#include "lib/report/rate.h"
+
 namespace gleaner::leaks {
 namespace {
 

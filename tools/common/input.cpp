@@ -79,7 +79,6 @@ std::optional<LogLine> Input::next_line() {
     if (!line.partial) return line;
   }
   if (joined_.empty()) return std::nullopt;
-  line_was_cut_ = true;
   return LogLine{.text = joined_, .source = {}};
 }
 
@@ -92,7 +91,6 @@ std::optional<std::string_view> Input::next_raw_line() {
     } else if (text_.empty()) {
       return std::nullopt;
     } else {
-      line_was_cut_ = true;
       length = text_.size();
     }
   }

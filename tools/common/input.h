@@ -25,8 +25,6 @@ class Input {
 
   [[nodiscard]] const std::string& name() const { return name_; }
   [[nodiscard]] std::size_t line_number() const { return line_number_; }
-  // Whether the line just read ended the file with no line end.
-  [[nodiscard]] bool line_was_cut() const { return line_was_cut_; }
 
  private:
   std::optional<std::string_view> next_raw_line();
@@ -45,7 +43,6 @@ class Input {
   std::string joined_;
   std::size_t line_number_ = 0;
   bool started_ = false;
-  bool line_was_cut_ = false;
 };
 
 // Every line of the file, as Input gives them, each followed by a newline.

@@ -1,13 +1,14 @@
 // `gleaner top`: a screen that is redrawn on a terminal, and rows like vmstat's anywhere else.
 #include <fmt/core.h>
+#include <langinfo.h>
 #include <sys/ioctl.h>
 
-#include <langinfo.h>
 #include <algorithm>
 #include <clocale>
 #include <deque>
 
 #include "lib/os/clock.h"
+#include "lib/report/rate.h"
 #include "lib/report/trace.h"
 #include "tools/common/format.h"
 #include "tools/common/live.h"
@@ -103,19 +104,18 @@ class Watched {
   // Leaks come to light only in cycles, so this is from one cycle's end to another's. Until two
   // have been seen, it is over the program's life.
   [[nodiscard]] std::string leak_per_hour() const {
-    constexpr double kHour = 3600.0 * kSecond;
     const gleaner_stats& last = now().stats;
     if (last.cycles == 0) return "-";
     const gleaner_stats& first = std::ranges::find_if(history_, [](const LiveState& old) {
                                    return old.stats.cycles > 0;
                                  })->stats;
     if (first.last_cycle_unix_ns < last.last_cycle_unix_ns) {
-      return format_size((last.leaked_bytes - first.leaked_bytes) * kHour /
-                         (last.last_cycle_unix_ns - first.last_cycle_unix_ns));
+      return format_size(per_hour(last.leaked_bytes - first.leaked_bytes,
+                                  last.last_cycle_unix_ns - first.last_cycle_unix_ns));
     }
     const Nanos since = os::now(CLOCK_REALTIME) - static_cast<Nanos>(last.last_cycle_unix_ns);
     const Nanos life = static_cast<Nanos>(last.uptime_ns) - since;
-    return life > 0 ? format_size(last.leaked_bytes * kHour / life) : "-";
+    return life > 0 ? format_size(per_hour(last.leaked_bytes, life)) : "-";
   }
 
   [[nodiscard]] std::string cpu_share() const {

@@ -1,13 +1,14 @@
 // Which option to change. Each rule gives one sentence, or none.
 #include <fmt/core.h>
 
+#include "lib/report/rate.h"
 #include "tools/common/format.h"
 #include "tools/trace/summary.h"
 
 namespace gleaner::tools::trace {
 namespace {
 
-constexpr double kWeek = 7 * 24 * 3600.0 * kSecond;
+constexpr double kWeek = 7 * 24 * kHour;
 
 std::string on_cancellations(const Run& run, const Summary&) {
   if (run.totals.cancelled < 2 || run.totals.cancelled * 3 < run.totals.cycles) return "";

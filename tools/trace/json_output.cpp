@@ -1,40 +1,13 @@
-// The summary as JSON, and the cycles for Perfetto.
+// The summary as JSON.
 #include <fmt/core.h>
 
-#include <algorithm>
-#include <cmath>
-#include <utility>
-
 #include "tools/common/format.h"
-#include "tools/common/progress.h"
+#include "tools/trace/json_object.h"
 #include "tools/trace/output.h"
 #include "tools/trace/summary.h"
 
 namespace gleaner::tools::trace {
 namespace {
-
-void add_item(std::string& list, const std::string& item) {
-  list.append(list.empty() ? "" : ",") += item;
-}
-
-class Object {
- public:
-  Object& raw(std::string_view key, const std::string& json) {
-    add_item(members_, quoted_safe(key) + ":" + json);
-    return *this;
-  }
-  // What is not known is left out.
-  Object& text(std::string_view key, std::string_view value) {
-    return value.empty() ? *this : raw(key, quoted_safe(value));
-  }
-  Object& number(std::string_view key, std::optional<double> value, int places = 0) {
-    return value ? raw(key, fmt::format("{:.{}f}", *value, places)) : *this;
-  }
-  [[nodiscard]] std::string close() const { return "{" + members_ + "}"; }
-
- private:
-  std::string members_;
-};
 
 std::string json_of(const Tally& tally) {
   Object object;
@@ -78,75 +51,6 @@ std::string json_of(const Run& run) {
   return object.raw("advice", "[" + advice + "]").close();
 }
 
-// The events of one run. Each run is a process to Perfetto, since process ids come round again.
-class Timeline {
- public:
-  Timeline(std::FILE* out, std::size_t id, Nanos offset) : out_(out), id_(id), offset_(offset) {}
-
-  void name(const std::string& title) const {
-    fmt::print(out_, R"({}{{"ph":"M","name":"process_name","pid":{},"args":{{"name":{}}}}})",
-               id_ == 1 ? "" : ",\n", id_, quoted_safe(title));
-  }
-
-  void add(const KeptCycle& kept) {
-    const CycleRecord& cycle = kept.figures;
-    // Rounding in a text trace could make a cycle begin before the last one ended.
-    const double start = std::max<double>(cycle.started, end_);
-    end_ = start + cycle.duration;
-    Object details;
-    details.number("number", cycle.number)
-        .text("trigger", kept.trigger)
-        .text("barrier", kept.barrier);
-    details.number("longest_stop_ns", cycle.longest_stop).text("cancelled", kept.cancelled);
-    const bool cancelled = !kept.cancelled.empty();
-    slice(cancelled           ? "cancelled"
-          : cycle.survey_only ? "survey"
-                              : "cycle",
-          start, end_, details.close());
-    double from = start;
-    for (const auto& [phase, length] : {std::pair{"arm (stopped)", cycle.arming_stops},
-                                        {"mark", cycle.concurrent},
-                                        {"remark (stopped)", cycle.remark_stops},
-                                        {"sweep", cycle.sweep}}) {
-      const double to = std::min(from + length, end_);
-      if (to > from) slice(phase, std::exchange(from, to), to, "{}");
-    }
-    if (cancelled) return;
-    leaked_ += cycle.leaked;
-    counter("heap", start, cycle.heap_at_start);
-    counter("live", end_, cycle.live);
-    counter("leaked", end_, leaked_);
-    if (cycle.resident > 0) counter("resident", end_, cycle.resident);
-    if (cycle.disk_limit > 0) counter("disk", end_, cycle.disk_used);
-  }
-
- private:
-  // Slices must nest perfectly. In whole microseconds no reader's rounding can make them overlap.
-  [[nodiscard]] double stamp(double time) const {
-    return std::round((offset_ + time) / kMicrosecond);
-  }
-
-  void slice(std::string_view name, double from, double to, const std::string& details) const {
-    fmt::print(out_,
-               ",\n"
-               R"({{"ph":"X","name":"{}","pid":{},"tid":{},"ts":{:.0f},"dur":{:.0f},"args":{}}})",
-               name, id_, id_, stamp(from), stamp(to) - stamp(from), details);
-  }
-
-  void counter(std::string_view name, double time, double bytes) const {
-    fmt::print(out_,
-               ",\n"
-               R"({{"ph":"C","name":"{}","pid":{},"ts":{:.0f},"args":{{"MiB":{:.2f}}}}})",
-               name, id_, stamp(time), bytes / kMiB);
-  }
-
-  std::FILE* out_;
-  std::size_t id_;
-  double offset_;
-  double end_ = 0;
-  double leaked_ = 0;
-};
-
 }  // namespace
 
 void write_json(std::FILE* out, const Trace& trace) {
@@ -155,28 +59,6 @@ void write_json(std::FILE* out, const Trace& trace) {
   Object all;
   all.number("starts", trace.starts).raw("warnings", json_of(trace.warnings));
   fmt::print(out, "{}\n", all.raw("processes", "[" + runs + "]").close());
-}
-
-void write_perfetto(std::FILE* out, const Trace& trace) {
-  Nanos earliest = kForever;
-  std::size_t cycles = 0;
-  for (const Run& run : trace.runs) {
-    if (run.epoch != 0) earliest = std::min(earliest, run.epoch);
-    cycles += run.cycles.size();
-  }
-  Progress progress("Writing", cycles);
-  fmt::print(out, "{}\n", kPerfettoStart);
-  std::size_t id = 0;
-  std::size_t written = 0;
-  for (const Run& run : trace.runs) {
-    Timeline timeline(out, ++id, run.epoch != 0 ? run.epoch - earliest : 0);
-    timeline.name(run.title());
-    for (const KeptCycle& cycle : run.cycles) {
-      timeline.add(cycle);
-      progress.update(++written);
-    }
-  }
-  fmt::print(out, "\n]}}\n");
 }
 
 }  // namespace gleaner::tools::trace

@@ -4,16 +4,17 @@
 #include <cmath>
 #include <numeric>
 
+#include "lib/report/rate.h"
+
 namespace gleaner::tools::trace {
 namespace {
 
 using Points = std::deque<Point>;
 
-constexpr double kHour = 3600.0 * kSecond;
 constexpr std::size_t kEnoughForTrend = 8;
 
-std::optional<double> per_hour(double amount, Nanos time) {
-  return time > 0 ? std::optional(amount * kHour / static_cast<double>(time)) : std::nullopt;
+std::optional<double> rate_of(double amount, Nanos time) {
+  return time > 0 ? std::optional(per_hour(amount, time)) : std::nullopt;
 }
 
 // The last point at or before that share of the run's time, and never the very last.
@@ -29,7 +30,7 @@ std::optional<double> leak_rate_after(const Points::const_iterator& from, const 
   const double leaked =
       std::accumulate(from + 1, points.end(), 0.0,
                       [](double sum, const Point& point) { return sum + point.leaked; });
-  return per_hour(leaked, points.back().time - from->time);
+  return rate_of(leaked, points.back().time - from->time);
 }
 
 // A heap that grew at start-up and then settled is no news.
@@ -41,12 +42,12 @@ std::optional<double> steady_live_growth(const Points& points) {
   const bool large = growth > std::max(16.0 * kMiB, 0.2 * half.live);
   const bool steady =
       last.live - three_quarters.live > growth / 4 && three_quarters.live >= half.live;
-  return large && steady ? per_hour(growth, last.time - half.time) : std::nullopt;
+  return large && steady ? rate_of(growth, last.time - half.time) : std::nullopt;
 }
 
 std::optional<double> time_until_disk_limit(const Run& run, const Point& from) {
   const Point& last = run.points.back();
-  const std::optional<double> rate = per_hour(last.disk - from.disk, last.time - from.time);
+  const std::optional<double> rate = rate_of(last.disk - from.disk, last.time - from.time);
   if (run.last.disk_limit == 0) return std::nullopt;
   const double room =
       static_cast<double>(run.last.disk_limit) - static_cast<double>(run.last.disk_used);
@@ -84,7 +85,7 @@ Summary summarise(const Run& run) {
   if (points.empty()) return summary;
 
   Point earlier = from_start ? Point{} : points.front();
-  summary.leak_rate = from_start ? per_hour(run.totals.leaked, points.back().time)
+  summary.leak_rate = from_start ? rate_of(run.totals.leaked, points.back().time)
                                  : leak_rate_after(points.begin(), points);
   if (points.size() >= kEnoughForTrend) {
     const auto recent = point_at(points, 0.75);

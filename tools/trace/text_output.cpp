@@ -1,3 +1,4 @@
+// The summary for a person at a terminal.
 #include <fmt/core.h>
 
 #include <algorithm>
