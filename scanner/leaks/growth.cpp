@@ -104,7 +104,11 @@ std::optional<Nanos> find_settling(const sampling::Climb& climb, const Checkpoin
   if ((static_cast<double>(reached) - last.heap) * 8 < static_cast<double>(usage)) {
     return std::nullopt;
   }
-  const Nanos settled = std::max(climb.reached(usage - usage / 32).time, last.time + 1);
+  const std::size_t nearly_all = usage - usage / 32;
+  // Batches that fill the heap and empty it again had this size from the first.
+  const auto refilled = climb.reached(static_cast<std::size_t>(last.heap) / 2);
+  if (refilled.time > last.time && refilled.peak >= nearly_all) return last.time + 1;
+  const Nanos settled = std::max(climb.reached(nearly_all).time, last.time + 1);
   return settled - last.time < time - settled ? std::optional(settled) : std::nullopt;
 }
 

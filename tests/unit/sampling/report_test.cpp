@@ -106,12 +106,15 @@ TEST_CASE("growth lasted until exit unless the program then idled or went on wor
   CHECK_FALSE(find_spurt(climb_to(200, 100), 200 * kMiB, 300 * kMillisecond));
 }
 
-TEST_CASE("a heap that is built again just before exit has not grown") {
+TEST_CASE("a heap that is built again has not grown") {
   sampling::Climb climb = climb_to(200);
   for (Nanos sample = 1; sample <= 200; ++sample) {
     climb.note_sample(kSecond + sample * kMillisecond, sample * kMiB);
   }
   CHECK_FALSE(find_spurt(climb, 200 * kMiB, kSecond + 200 * kMillisecond));
+  Checkpoints checkpoints;
+  checkpoints.add(128 * kMillisecond, 128 * kMiB);
+  CHECK(find_settling(climb, checkpoints, kSecond + 200 * kMillisecond, 200 * kMiB, 200 * kMiB));
 }
 
 TEST_CASE("a heap that stopped growing soon after a cycle is known to have settled") {
