@@ -200,13 +200,19 @@ static bool wants_huge_pages(const char* address) {
 }
 
 SCENARIO(huge_pages_are_guessed_only_for_the_middle_of_a_long_block) {
-  if (!on_gleaner() || access("/sys/kernel/mm/transparent_hugepage", F_OK) != 0) return;
+  if (!on_gleaner() || access("/sys/kernel/mm/transparent_hugepage", F_OK) != 0) {
+    return leak_and_collect();
+  }
   constexpr std::size_t kSize = 64 << 20;
-  const auto* buffer = static_cast<char*>(malloc(kSize));
+  auto* buffer = static_cast<char*>(malloc(kSize));
   CHECK(wants_huge_pages(buffer + kSize / 4));
   CHECK(!wants_huge_pages(buffer) && !wants_huge_pages(buffer + kSize - 1));
-  CHECK(!wants_huge_pages(static_cast<char*>(calloc(1, kSize)) + kSize / 4));
-  CHECK(!wants_huge_pages(static_cast<char*>(malloc(8 * kSize)) + kSize));
+  auto* table = static_cast<char*>(calloc(1, kSize));
+  CHECK(!wants_huge_pages(table + kSize / 4));
+  auto* reserve = static_cast<char*>(malloc(8 * kSize));
+  CHECK(!wants_huge_pages(reserve + kSize));
+  for (char* block : {buffer, table, reserve}) free(block);
+  leak_and_collect();
 }
 
 SCENARIO(blocks_freed_by_another_thread) {
