@@ -179,12 +179,12 @@ void configure(const Config& config) {
   live::beacon.heap_bytes = heap::address_of_usage();
   live::beacon.collector_level = &heap::policy.attention;
   live::beacon.invalid_frees = &heap::counters.invalid_frees;
-  mark_must_be_exact = config.mode == Mode::kReclaim || config.mode == Mode::kReport;
+  const bool trusts_mark = config.mode == Mode::kReclaim || config.mode == Mode::kReport;
+  reads_absent_shared_pages = trusts_mark;
+  mark_must_be_exact = trusts_mark || config.quarantine || (has_work() && !config.report.empty());
   missed_pointer_does_harm = config.mode == Mode::kReclaim || config.quarantine;
-  if (mark_must_be_exact) {
-    heap::policy.padding = heap::kPaddingFrom<0>;
-  }
-  if (mark_must_be_exact || config.quarantine) always_scrub_up_to(kKiB);
+  if (trusts_mark) heap::policy.padding = heap::kPaddingFrom<0>;
+  if (trusts_mark || config.quarantine) always_scrub_up_to(kKiB);
   if (config.mode == Mode::kPark) heap::policy.padding = heap::kPaddingFrom<kPaddedWhenParking>;
   heap::policy.quarantines = config.quarantine;
   await_growth();

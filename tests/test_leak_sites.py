@@ -250,9 +250,9 @@ def test_any_bytes_in_a_path_give_valid_json(start, tmp_path):
     assert report["executable"].endswith(name.decode(errors="replace"))
 
 
-def test_report_costs_small_blocks_no_memory(report_of):
-    report = report_of("lose_whole_slots", sample="16K")
-    assert report["totals"]["lost_bytes"] == pytest.approx(10_000 * 64, rel=0.01)
+def test_block_held_by_its_end_is_not_lost(report_of):
+    report = report_of("keep_by_the_end", sample="512K")
+    assert (report["totals"]["lost_bytes"], report["sites"]) == (0, [])
 
 
 def test_sampling_can_be_off(report_of):

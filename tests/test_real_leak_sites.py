@@ -83,3 +83,11 @@ def test_reachable_growth_is_reported_as_such(scripts, tmp_path):
     assert top.reachable["bytes"] == pytest.approx(200_000 * 1000, rel=0.3)
     # Perl does lose a little as it exits.
     assert report["totals"]["lost_bytes"] < MIB
+
+
+def test_segments_that_tbb_holds_are_not_lost(scripts, tmp_path):
+    file = tmp_path / "report.json"
+    scripts.on_gleaner(TESTS / "programs/tbb.sh", report=file)
+    totals = Report(file)["totals"]
+    assert totals["cycles"] > 1
+    assert totals["lost_bytes"] < 1024

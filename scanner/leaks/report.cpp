@@ -53,15 +53,11 @@ void begin_sampling() {
   stack_problem = sampling::start_sampling(*settings->sample);
 }
 
-// A spare byte tells a pointer to a block's end from one to its neighbour, and scrubbing keeps old
-// pointers from hiding leaks. A service cannot afford all of that: the byte costs small blocks a
-// size class and their place in cache lines, and scrubbing large ones makes their unused pages
-// resident.
+// Without a spare byte, a block held only by its end would be called lost. Scrubbing keeps old
+// pointers from hiding leaks, but would make the unused pages of a service's large blocks resident.
 void sharpen_mark(bool at_any_cost) {
-  if (at_any_cost) {
-    heap::policy.padding = heap::kPaddingFrom<0>;
-    return scanner::scrub_growing_classes();
-  }
+  heap::policy.padding = heap::kPaddingFrom<0>;
+  if (at_any_cost) return scanner::scrub_growing_classes();
   for (heap::SizeClass size_class = 1; size_class <= heap::size_class_of(kKiB); ++size_class) {
     Relaxed<heap::Scrub>& scrub = heap::policy.classes[size_class].scrub;
     scrub.set(std::max(scrub.get(), heap::Scrub::kWhileGrowing));

@@ -3,9 +3,13 @@
 
 namespace gleaner::scanner {
 
-// True in the modes that act or report on the mark alone. Parking loses nothing by a pointer that
+// True where something acts or reports on the mark alone. Parking loses nothing by a pointer that
 // is missed. Set at start-up.
 inline constinit bool mark_must_be_exact = false;
+
+// Shared pages that are not in memory may take a disk's time in the stop, which only the modes that
+// do not park are asked to pay. Set at start-up.
+inline constinit bool reads_absent_shared_pages = false;
 
 // True where a block that looks unreachable is reused: in `reclaim`, and under quarantine. Set at
 // start-up.

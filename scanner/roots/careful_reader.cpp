@@ -33,7 +33,8 @@ bool for_each_used_page(Range memory, Backing backing, FunctionRef<void(Range)> 
   // Nor need it be in memory at all. Missing such a page is worth the saving only when parking.
   if (backing == Backing::kSharedMemory || backing == Backing::kSharedFile) {
     const bool may_be_out = backing == Backing::kSharedFile || os::swap_is_in_use();
-    return !(may_be_out && scanner::mark_must_be_exact) && os::for_each_cached(memory, clipped);
+    return !(may_be_out && scanner::reads_absent_shared_pages) &&
+           os::for_each_cached(memory, clipped);
   }
   return os::for_each_touched(process_files.pagemap, memory, backing == Backing::kPrivateFile,
                               clipped, window) ||

@@ -12,6 +12,7 @@
 #include <random>
 #include <string>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include "tests/leak_sites/cases.h"
@@ -31,8 +32,13 @@ CASE(small_leak) {
   for (int turn = 0; turn < 10; ++turn) lose_elsewhere(1000);
 }
 
-CASE(lose_whole_slots) {
-  for (int turn = 0; turn < 10'000; ++turn) lose(64);
+// Each fills its slot, and has no live neighbour to be mistaken for.
+CASE(keep_by_the_end) {
+  static std::array<char* volatile, 100'000> ends;
+  for (char* volatile& end : ends) end = static_cast<char*>(keep(64)) + 64;
+  for (std::size_t index = 0; index < ends.size(); index += 2) {
+    free(std::exchange(ends[index], nullptr) - 64);
+  }
 }
 
 SITE void* by_malloc() { return malloc(100); }
