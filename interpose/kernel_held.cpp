@@ -81,6 +81,13 @@ GLEANER_EXPORT int sigqueue(pid_t process, int signal, sigval value) noexcept {
   return GLEANER_NEXT(sigqueue)(process, signal, value);
 }
 
+GLEANER_EXPORT int pidfd_send_signal(int process, int signal, siginfo_t* info,
+                                     unsigned flags) noexcept {
+  const int result = GLEANER_NEXT(pidfd_send_signal)(process, signal, info, flags);
+  if (result == 0 && info != nullptr) hold(info->si_value);
+  return result;
+}
+
 GLEANER_EXPORT int pthread_sigqueue(pthread_t thread, int signal, sigval value) noexcept {
   hold(value);
   return GLEANER_NEXT(pthread_sigqueue)(thread, signal, value);

@@ -85,7 +85,9 @@ GLEANER_EXPORT void* mremap(void* at, size_t size, size_t new_size, int flags, .
   void* target = (flags & (MREMAP_FIXED | MREMAP_DONTUNMAP)) != 0 ? va_arg(list, void*) : nullptr;
   va_end(list);
   return pointer_to(interpose::change_process(
-      SYS_mremap, {os::as_argument(at), os::as_argument(size)},
+      SYS_mremap,
+      {os::as_argument(at), os::as_argument(size), os::as_argument(new_size), flags,
+       os::as_argument(target)},
       [&] { return os::as_argument(GLEANER_NEXT(mremap)(at, size, new_size, flags, target)); }));
 }
 

@@ -23,9 +23,12 @@ namespace {
 using scanner::install_filter;
 using Call = FunctionRef<long()>;
 
+// The kernel rounds the size up to whole pages.
 Range memory_in(long start, long size) {
   const auto from = static_cast<Address>(start);
-  return {from, from + std::min<std::size_t>(size, ~from)};
+  const std::size_t pages =
+      align_up(std::min<std::size_t>(size, SIZE_MAX / 2), os::system_page_size());
+  return {from, from + std::min(pages, ~from)};
 }
 
 // Before the call, so that the collector never protects or parks what the program has set.
@@ -53,13 +56,14 @@ long lock_all_memory(bool locks, Call call) {
 }
 
 long advise(Range memory, int advice, Call call) {
+  constexpr int kDontNeedLocked = 24;
   constexpr int kInstallGuard = 102;
   if (advice == MADV_DONTDUMP || advice == MADV_DONTFORK || advice == MADV_WIPEONFORK ||
       advice == kInstallGuard) {
     make_custom(memory);
   }
   const long result = call();
-  if (result == 0 && advice == MADV_DONTNEED) {
+  if (result == 0 && (advice == MADV_DONTNEED || advice == kDontNeedLocked)) {
     // A page that was ever parked has gone back to its old contents, and not to zeros.
     heap::file_backed_pages.for_each_member(memory.within(heap::heap_range()),
                                             [](Range pages) { heap::make_plain(pages); });
@@ -156,6 +160,7 @@ long change_process(long number, const Arguments& arguments, Call call) {
       make_custom(memory);
       return call();
     case SYS_mremap:
+      if ((arguments[3] & MREMAP_FIXED) != 0) give_up_memory(memory_in(arguments[4], arguments[2]));
       return remap(memory, call);
     case SYS_userfaultfd:
       roots::leave_roots_unwatched();

@@ -49,6 +49,12 @@ bool is_allocator_function(std::string_view name) {
                              [&](const char* part) { return name.find(part) != name.npos; });
 }
 
+bool names_glibc(std::string_view path) {
+  path.remove_prefix(path.rfind('/') + 1);
+  return std::ranges::any_of(std::array{"libc.so", "libpthread.so", "librt.so"},
+                             [&](const char* start) { return path.find(start) == 0; });
+}
+
 // The allocator's functions never call the next definition, so they are always safe to redirect.
 // Another preload that wraps any other finds the next one in glibc's table, and must not be sent
 // back to us.
@@ -133,9 +139,11 @@ Address find_in_cxx_runtime(const char* name) {
 }
 
 // dlopen searches the paths of whoever called it, so it must be jumped to and not called.
-extern "C" [[gnu::used]] void* gleaner_choose_dlopen(const char* /*path*/, int flags) {
+extern "C" [[gnu::used]] void* gleaner_choose_dlopen(const char* path, int flags) {
   // dlsym on any handle finds glibc's free, which is how ctypes and its like free our blocks.
-  redirect_libc_symbols((flags & RTLD_DEEPBIND) != 0 ? Reach::kEverything : Reach::kAllocator);
+  // They open glibc by name in order to call the rest of it.
+  const bool goes_round_us = (flags & RTLD_DEEPBIND) != 0 || (path != nullptr && names_glibc(path));
+  redirect_libc_symbols(goes_round_us ? Reach::kEverything : Reach::kAllocator);
   return reinterpret_cast<void*>(GLEANER_NEXT(dlopen));
 }
 

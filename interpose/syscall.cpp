@@ -78,6 +78,7 @@ class RawCall {
       case SYS_sigaltstack:  return change_signal_stack(pointer<stack_t>(0), pointer<stack_t>(1), [&] { return make(); });
 
       case SYS_rt_sigqueueinfo:   return queue_signal(2);
+      case SYS_pidfd_send_signal: return arguments_[2] != 0 ? queue_signal(2) : make();
       case SYS_rt_tgsigqueueinfo: return queue_signal(3);
       case SYS_msgsnd:       return then([&] { roots::hold_in_transit(pointer<void>(1), sizeof(long) + arguments_[2]); });
       case SYS_mq_timedsend: return then([&] { roots::hold_in_transit(pointer<void>(1), arguments_[2]); });
@@ -215,12 +216,15 @@ class RawCall {
   long swap_action() {
     if (!world::handlers_are_adopted() || arguments_[3] != sizeof(os::SignalSet)) return make();
     // Copies, since a handler may not run while the table is locked, and so nothing may fault.
-    const auto* next = pointer<const os::SignalAction>(1);
-    const os::SignalAction wanted = next != nullptr ? *next : os::SignalAction{};
+    const auto wanted = os::read_if_readable<os::SignalAction>(arguments_[1]);
+    if (arguments_[1] != 0 && !wanted) return with_errno(-EFAULT);
     os::SignalAction was;
-    const long error =
-        world::swap_program_action(integer(0), next != nullptr ? &wanted : nullptr, &was);
-    if (error == 0 && arguments_[2] != 0) *pointer<os::SignalAction>(2) = was;
+    const long error = world::swap_program_action(integer(0), wanted ? &*wanted : nullptr, &was);
+    if (error == 0 && arguments_[2] != 0) {
+      // The kernel tells whether the place can be written.
+      if (make_with(1, nullptr) != 0) return -1;
+      *pointer<os::SignalAction>(2) = was;
+    }
     return with_errno(error);
   }
 

@@ -16,13 +16,18 @@ namespace {
 
 constexpr std::size_t kAll = SIZE_MAX;
 
-// All zeros for a file that is no socket.
+// `value` stands for a file that has no such option.
 template <typename Value>
-Value socket_option(int file, int name) {
-  Value value{};
+Value socket_option(int file, int name, Value value = {}) {
   socklen_t size = sizeof value;
   os::call(SYS_getsockopt, file, SOL_SOCKET, name, &value, &size);
   return value;
+}
+
+std::size_t size_of(std::span<const iovec> pieces) {
+  std::size_t size = 0;
+  for (const iovec& piece : pieces) size += piece.iov_len;
+  return size;
 }
 
 }  // namespace
@@ -52,16 +57,23 @@ std::size_t Transfer::least_to_move() const {
   return is_endless ? kAll : 0;
 }
 
+// Of the socket's timeout.
+Nanos Transfer::time_left() const {
+  const auto limit =
+      socket_option<timeval>(file_, direction_ == Direction::kIn ? SO_RCVTIMEO : SO_SNDTIMEO);
+  if (limit.tv_sec == 0 && limit.tv_usec == 0) return kForever;
+  return start_ + kernel_tick() - os::now() +
+         os::to_nanos({limit.tv_sec, limit.tv_usec * kMicrosecond});
+}
+
 // Returns 0 if the call should be made now, or else the error that it should end with.
 int Transfer::await_ready() const {
   const bool in = direction_ == Direction::kIn;
-  const auto limit = socket_option<timeval>(file_, in ? SO_RCVTIMEO : SO_SNDTIMEO);
-  if (limit.tv_sec == 0 && limit.tv_usec == 0) return 0;
-  if ((flags_ & MSG_DONTWAIT) != 0 || (os::call(SYS_fcntl, file_, F_GETFL) & O_NONBLOCK) != 0) {
+  const Nanos left = time_left();
+  if (left == kForever || (flags_ & MSG_DONTWAIT) != 0 ||
+      (os::call(SYS_fcntl, file_, F_GETFL) & O_NONBLOCK) != 0) {
     return 0;
   }
-  const Nanos left = start_ + kernel_tick() - os::now() +
-                     os::to_nanos({limit.tv_sec, limit.tv_usec * kMicrosecond});
   const timespec timeout = os::to_timespec(std::max<Nanos>(left, 0));
   pollfd wanted{file_, static_cast<short>(in ? POLLIN : POLLOUT), 0};
   // A local socket that waits to connect always looks ready.
@@ -84,7 +96,15 @@ ssize_t Transfer::finish(ssize_t result, Pieces pieces, Attempt attempt) {
   for (;;) {
     const bool part_is_done = result > 0 && static_cast<std::size_t>(result) == part.iov_len;
     if (result > 0 && !pieces.empty()) {
-      if ((flags_ & MSG_PEEK) != 0) return result;
+      if ((flags_ & MSG_PEEK) != 0 && socket_option<int>(file_, SO_PEEK_OFF, -1) < 0) {
+        // The bytes are still there, so it starts again.
+        if (static_cast<std::size_t>(result) >= std::min(least, size_of(pieces)) ||
+            !watch_.only_stopped() || time_left() <= 0) {
+          return result;
+        }
+        result = attempt(pieces, true);
+        continue;
+      }
       moved += result;
       for (offset += result; !pieces.empty() && offset >= pieces[0].iov_len;
            pieces = pieces.subspan(1)) {
@@ -149,11 +169,7 @@ bool Transfer::complete_message(mmsghdr& sent) {
     return std::exchange(replayed, true) ? GLEANER_NEXT(sendmsg)(file_, part, flags_)
                                          : sent.msg_len;
   });
-  std::size_t size = 0;
-  for (const iovec& piece : Pieces(sent.msg_hdr.msg_iov, sent.msg_hdr.msg_iovlen)) {
-    size += piece.iov_len;
-  }
-  return sent.msg_len == size;
+  return sent.msg_len == size_of({sent.msg_hdr.msg_iov, sent.msg_hdr.msg_iovlen});
 }
 
 // On a stream, the last message that it counts may have gone only in part.

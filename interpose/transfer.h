@@ -96,6 +96,7 @@ class Transfer {
   ssize_t finish(ssize_t result, Pieces pieces, Attempt attempt);
   bool complete_message(mmsghdr& sent);
   [[nodiscard]] std::size_t least_to_move() const;
+  [[nodiscard]] Nanos time_left() const;
   [[nodiscard]] int await_ready() const;
 
   int file_;

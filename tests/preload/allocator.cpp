@@ -273,6 +273,12 @@ SCENARIO(allocator_found_through_a_library_handle) {
   });
 }
 
+// As ctypes and JNA do it.
+SCENARIO(sleep_found_through_a_library_handle) {
+  auto* found_sleep = find<int(useconds_t)>(open_library("libc.so.6"), "usleep");
+  repeat_while_collecting([&](std::size_t) { CHECK(found_sleep(20'000) == 0); });
+}
+
 // The block ends where its mapping does, so realloc must not read as much as it is asked for.
 SCENARIO(blocks_of_another_allocator_reach_realloc_and_free) {
   if (!on_gleaner()) return leak_and_collect();  // glibc would abort.

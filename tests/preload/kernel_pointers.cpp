@@ -130,6 +130,21 @@ SCENARIO(pointer_in_a_queued_signal) {
   expect_signals_carry(kept);
 }
 
+SCENARIO(pointer_in_a_signal_sent_through_a_pidfd) {
+  Kept kept;
+  block_signal(SIGRTMIN);
+  const long self = syscall(SYS_pidfd_open, getpid(), 0);
+  for (std::size_t i = 0; i < kept.count(); ++i) {
+    siginfo_t info{};
+    info.si_signo = SIGRTMIN;
+    info.si_code = SI_QUEUE;
+    info.si_value.sival_ptr = kept[i];
+    CHECK(syscall(SYS_pidfd_send_signal, self, SIGRTMIN, &info, 0) == 0);
+  }
+  CHECK(kept.survives());
+  expect_signals_carry(kept);
+}
+
 SCENARIO(pointer_in_io_uring_user_data) {
   Kept kept;
   const Pipe channel;

@@ -2,6 +2,7 @@
 #include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <sys/time.h>
+#include <ucontext.h>
 
 #include <csetjmp>
 
@@ -297,4 +298,21 @@ SCENARIO(signal_stack_released_while_registered) {
   CHECK(intact(successor, size, 7));
   CHECK(munmap(use_as_signal_stack(map_pages(size)), size) == 0);
   leak_and_collect();
+}
+
+SCENARIO(coroutine_whose_mask_was_filled_by_hand) {
+  ucontext_t caller;
+  ucontext_t coroutine;
+  CHECK(getcontext(&coroutine) == 0);
+  coroutine.uc_stack = {.ss_sp = map_pages(kMiB), .ss_flags = 0, .ss_size = kMiB};
+  coroutine.uc_link = &caller;
+  memset(&coroutine.uc_sigmask, 0xff, sizeof coroutine.uc_sigmask);
+  makecontext(&coroutine, leak_and_collect, 0);
+  CHECK(swapcontext(&caller, &coroutine) == 0);
+}
+
+SCENARIO(raw_sigaction_refuses_bad_addresses) {
+  leak_and_collect();
+  CHECK(libc_call(SYS_rt_sigaction, {SIGUSR1, 8, 0, 8}) == -1 && errno == EFAULT);
+  CHECK(libc_call(SYS_rt_sigaction, {SIGUSR1, 0, 8, 8}) == -1 && errno == EFAULT);
 }

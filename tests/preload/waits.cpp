@@ -1,5 +1,6 @@
 // A stop of the program is invisible to a thread that waits.
 #include <linux/futex.h>
+#include <netinet/in.h>
 #include <poll.h>
 #include <semaphore.h>
 #include <sys/epoll.h>
@@ -392,6 +393,28 @@ SCENARIO(recv_waitall_completes_whole) {
   for (std::size_t i = 0; i < 3; ++i) {
     leak_and_collect();
     CHECK(write(channel.writer, filled_block(part, i + 1), part) == part);
+  }
+}
+
+// Only TCP waits for all that is peeked at.
+SCENARIO(peek_waits_for_all) {
+  sockaddr_in address{};
+  address.sin_family = AF_INET;
+  address.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
+  auto* name = reinterpret_cast<sockaddr*>(&address);
+  socklen_t size = sizeof address;
+  const int listener = socket(AF_INET, SOCK_STREAM, 0);
+  const int reader = socket(AF_INET, SOCK_STREAM, 0);
+  CHECK(bind(listener, name, size) == 0 && listen(listener, 1) == 0);
+  CHECK(getsockname(listener, name, &size) == 0 && connect(reader, name, size) == 0);
+  const int writer = accept(listener, nullptr, nullptr);
+  const Thread receiver([&] {
+    char data[7] = {};
+    CHECK(recv(reader, data, 6, MSG_PEEK | MSG_WAITALL) == 6 && strcmp(data, "abcdef") == 0);
+  });
+  for (const char* part : {"ab", "cd", "ef"}) {
+    leak_and_collect();
+    CHECK(write(writer, part, 2) == 2);
   }
 }
 
