@@ -129,6 +129,9 @@ TEST_CASE_FIXTURE(TestHeap, "an ordinary pointer that lies a large block's size 
   std::construct_at(&heap::round_sizes);
   constexpr std::size_t kSize = 7 * heap::kUnitSize;
   const Address other = make(500).start;
+  // Both come from the one dirty run, whichever chunks the heap would choose for new memory.
+  heap::page_heap.release_down_to(0);
+  release(make(3 * kSize));
   const Range below = make(kSize - 1);
   const Range segment = make(kSize + 8);
   REQUIRE(below.start == segment.start - kSize);
