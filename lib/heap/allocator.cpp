@@ -70,6 +70,8 @@ void* allocate_slowly(std::size_t bytes, Address site) {
   const SizeClass size_class = size_class_of(policy.padded_safely(bytes));
   if (size_class == kLargeClass) return allocate_large({.bytes = bytes});
   round_sizes.note(bytes);
+  // A request that is not tiny comes here even when its bin has a block to give.
+  if (Bin& bin = (*this_thread)[BinId(size_class)]; bin.has_recent()) return bin.take_recent(bytes);
   return allocate_small(size_class, bytes, site);
 }
 
