@@ -46,6 +46,7 @@ core_sources += files(
   'world/ring_wait.cpp',
   'world/signal_actions.cpp',
   'world/stopped_world.cpp',
+  'world/threads.cpp',
   'world/trap_state.cpp',
 )
 subdir('leaks')

@@ -16,6 +16,7 @@
 #include "scanner/pacer.h"
 #include "scanner/quarantine/quarantine.h"
 #include "scanner/world/stopped_world.h"
+#include "scanner/world/threads.h"
 
 namespace gleaner::scanner {
 namespace {

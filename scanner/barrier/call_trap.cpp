@@ -16,6 +16,7 @@
 #include "scanner/world/fault_guard.h"
 #include "scanner/world/interruptions.h"
 #include "scanner/world/signal_actions.h"
+#include "scanner/world/threads.h"
 #include "scanner/world/trap_state.h"
 
 namespace gleaner::barrier {

@@ -56,8 +56,7 @@ void add_floors_of_dead_threads(FunctionRef<bool(Address)> is_running) {
 
 // For a sleeping thread the line ends with its stack pointer and its instruction pointer.
 void add_floor_if_asleep(int thread) {
-  const os::OpenFile file((Text() << static_cast<std::uint64_t>(thread) << "/syscall").c_str(),
-                          O_RDONLY, process_files.tasks);
+  const os::OpenFile file = process_files.of_thread(thread, "syscall");
   std::ignore = file.for_each_line([](std::string_view line) {
     constexpr std::string_view kBeforeNumber = " 0x";
     if (line.rfind(kBeforeNumber) == line.npos) return;

@@ -32,6 +32,11 @@ struct ProcessFiles {
     return false;
   }
 
+  [[nodiscard]] os::OpenFile of_thread(int thread, std::string_view name) const {
+    return os::OpenFile((Text() << static_cast<std::uint64_t>(thread) << '/' << name).c_str(),
+                        O_RDONLY, tasks);
+  }
+
   void close() {
     for (os::File* file : {&proc, &tasks, &maps, &pagemap, &memory}) file->close();
     *this = {};

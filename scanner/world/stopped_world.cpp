@@ -1,21 +1,17 @@
 #include "scanner/world/stopped_world.h"
 
-#include <sys/stat.h>
-
 #include <algorithm>
 #include <optional>
 #include <tuple>
 #include <utility>
 
-#include "lib/base/fields.h"
-#include "lib/os/log.h"
 #include "lib/os/memory.h"
-#include "scanner/live/server.h"
 #include "scanner/world/interruptions.h"
 #include "scanner/world/process_files.h"
 #include "scanner/world/quiet_threads.h"
 #include "scanner/world/ring_wait.h"
 #include "scanner/world/signal_actions.h"
+#include "scanner/world/threads.h"
 
 namespace gleaner::world {
 namespace {
@@ -96,47 +92,6 @@ bool withdraw(StoppedThread& thread) {
   return true;
 }
 
-enum class Condition { kGone, kExempt, kRunning, kSleeping };
-
-Condition condition_of(int thread) {
-  constexpr std::uint64_t kExiting = 0x4;
-  constexpr std::uint64_t kKernelWorker = 0x10 | 0x4000;  // For io_uring, and for vhost.
-  Condition condition = Condition::kGone;
-  const os::OpenFile file((Text() << static_cast<std::uint64_t>(thread) << "/stat").c_str(),
-                          O_RDONLY, process_files.tasks);
-  const bool read = file.for_each_line([&](std::string_view line) {
-    line.remove_prefix(line.rfind(')') + 1);
-    Fields fields(line);
-    const bool running = fields.word() == "R";
-    const std::uint64_t flags = fields.skip(5).number();
-    condition = running ? Condition::kRunning : Condition::kSleeping;
-    if ((flags & kKernelWorker) != 0) condition = Condition::kExempt;
-    // An exiting thread still writes to memory, unless it is the zombie that heads the process.
-    if ((flags & kExiting) != 0) {
-      condition = Fields(line).word() == "Z" ? Condition::kExempt : Condition::kRunning;
-    }
-  });
-  if (!read && os::call(SYS_tgkill, process_files.process, thread, 0) != -ESRCH) {
-    condition = Condition::kSleeping;
-  }
-  return condition;
-}
-
-bool still_ignores_signal(int thread) {
-  const os::OpenFile file((Text() << static_cast<std::uint64_t>(thread) << "/status").c_str(),
-                          O_RDONLY, process_files.tasks);
-  return (file.number_after("SigPnd:", 16).value_or(0) & kStopSignalBit) != 0;
-}
-
-bool is_ours(int thread) {
-  return thread == process_files.collector || thread == os::log_relay_thread() ||
-         thread == live::server_thread();
-}
-
-std::size_t count_ours() {
-  return 1 + (os::log_relay_thread() != 0 ? 1 : 0) + (live::server_thread() != 0 ? 1 : 0);
-}
-
 // Adds them to `known`, and returns the number of all threads.
 std::optional<std::size_t> list_new_threads() {
   const std::size_t before = known.size();
@@ -146,7 +101,7 @@ std::optional<std::size_t> list_new_threads() {
   const bool read = process_files.tasks.for_each_number([&](int thread) {
     ++listed;
     sees_itself |= thread == process_files.collector;
-    if (is_ours(thread) || std::binary_search(known.begin(), known.begin() + before, thread))
+    if (is_own_thread(thread) || std::binary_search(known.begin(), known.begin() + before, thread))
       return;
     has_room &= known.push(thread);
   });
@@ -196,7 +151,7 @@ bool has_missed_its_time(StoppedThread& thread, Nanos began) {
 StoppedWorld::StoppedWorld(Errand errand, FunctionRef<void()> meanwhile) {
   claim_signal(kStopSignal, answer);
   adopt_handlers();
-  if (straggler != 0 && still_ignores_signal(straggler)) {
+  if (straggler != 0 && has_stop_signal_pending(straggler)) {
     failure_ = "a thread does not answer the signal that stops it";
     return;
   }
@@ -211,7 +166,8 @@ StoppedWorld::StoppedWorld(Errand errand, FunctionRef<void()> meanwhile) {
   // Stopped threads start no others, so a listing that shows none new is complete.
   while (ask_new_threads(meanwhile) && await_answers()) {
   }
-  if (failure_.empty() && errand_failed()) failure_ = "a thread could not be prepared";
+  if (failure_.empty() && began_ != 0 && errand_refused.get())
+    failure_ = "a thread could not be prepared";
 }
 
 // Returns false when there are none, or on failure.
@@ -219,7 +175,8 @@ bool StoppedWorld::ask_new_threads(FunctionRef<void()> meanwhile) {
   const std::size_t before = known.size();
   // One system call usually settles it, provided that no exempt thread has made way for a new one.
   const auto stopped = std::ranges::count_if(threads(), &StoppedThread::frame);
-  if (before > 0 && exempt.size() == 0 && count_threads() == stopped + count_ours()) return false;
+  if (before > 0 && exempt.size() == 0 && count_threads() == stopped + count_own_threads())
+    return false;
 
   const std::optional<std::size_t> listed = list_new_threads();
   if (!listed) return fail("the threads cannot be listed in /proc");
@@ -282,30 +239,9 @@ StoppedWorld::~StoppedWorld() {
   times = {times.count + 1, times.total + length, std::max(times.longest, length)};
 }
 
-// NOLINTBEGIN(readability-convert-member-functions-to-static): meaningful only during a stop.
-bool StoppedWorld::errand_failed() const { return began_ != 0 && errand_refused.get(); }
-// NOLINTEND(readability-convert-member-functions-to-static)
-
 std::span<const StoppedThread> StoppedWorld::threads() const { return {table.data(), asked_}; }
 
 StopTimes take_stop_times() { return std::exchange(times, {}); }
-
-std::size_t count_threads() {
-  const std::size_t links = process_files.tasks.status().st_nlink;
-  if (links > 2) return links - 2;
-  std::size_t count = 0;
-  std::ignore = process_files.tasks.for_each_number([&](int) { ++count; });
-  return count;
-}
-
-bool program_is_alive() {
-  if (!process_files.tasks.is_open() || count_threads() > count_ours() + 1) return true;
-  bool alive = false;
-  const bool read = process_files.tasks.for_each_number([&](int thread) {
-    alive = alive || (!is_ours(thread) && condition_of(thread) != Condition::kExempt);
-  });
-  return alive || !read;
-}
 
 void forget_stops() {
   stop_in_force = stop_of_quiet_threads = unanswered = 0;

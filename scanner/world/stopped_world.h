@@ -39,7 +39,6 @@ class [[nodiscard]] StoppedWorld {
 
   // Empty if every thread has stopped.
   [[nodiscard]] std::string_view failure() const { return failure_; }
-  [[nodiscard]] bool errand_failed() const;
   [[nodiscard]] Nanos began() const { return began_; }
   [[nodiscard]] std::span<const StoppedThread> threads() const;
 
@@ -62,12 +61,6 @@ struct StopTimes {
 
 // The stops since the last call.
 StopTimes take_stop_times();
-
-// The collector's own three included.
-std::size_t count_threads();
-
-// False once only gleaner's threads are left.
-bool program_is_alive();
 
 // For a new collector.
 void forget_stops();
