@@ -102,7 +102,25 @@ class PageMap {
 
 inline constinit PageMap page_map;
 
-// The slot around `address`, if any. Without a lock the answer is only good for a live block.
+struct Slot {
+  const Span* span = nullptr;
+  std::size_t index = 0;
+
+  explicit operator bool() const { return span != nullptr; }
+  [[nodiscard]] Address start() const { return span->start + index * span->slot_size; }
+  [[nodiscard]] SlotState& state() const { return span->states()[index]; }
+};
+
+// Without a lock the span may be being recycled. The answer is then any of its slots, or none.
+inline Slot slot_around(Address address) {
+  const MapEntry entry = page_map.at(address);
+  if (!entry.has_span()) return {};
+  const Span& span = entry.span();
+  const Range slots = span.slots_in(Range::sized(address, 1)).within({0, span.slots});
+  return slots.empty() ? Slot{} : Slot{&span, slots.start};
+}
+
+// The memory of that slot, if any. Without a lock the answer is only good for a live block.
 inline Range block_around(Address address) {
   const MapEntry entry = page_map.at(address);
   if (!entry.has_span()) return {};

@@ -14,6 +14,7 @@
 namespace gleaner::sampling {
 namespace {
 
+using heap::Slot;
 using heap::State;
 using Samples = os::List<Sample>;
 
@@ -28,24 +29,14 @@ constinit Climb climb;
 
 State state_for(std::size_t list) { return list == 0 ? State::kSampledEven : State::kSampledOdd; }
 
-struct Slot {
-  const heap::Span* span = nullptr;
-  std::size_t index = 0;
-
-  [[nodiscard]] heap::SlotState& state() const { return span->states()[index]; }
-  [[nodiscard]] bool change(State from, State to) const {
-    return span != nullptr && span->change(index / kWordBits, bit(index), from, to) != 0;
-  }
-};
-
-// Without a lock, so the answer for a block that has gone may be another slot, or none.
+// For a block that has gone, it may be another's slot, or none.
 Slot slot_of(Address block) {
-  const heap::MapEntry entry = heap::page_map.at(block);
-  if (!entry.has_span()) return {};
-  const heap::SizeClass size_class = entry.bin().size_class();
-  const auto [index, exact] = heap::kDividers[size_class].divide(entry.offset_in_span(block));
-  const bool starts = size_class == heap::kLargeClass ? entry.span().start == block : exact;
-  return starts ? Slot{&entry.span(), index} : Slot{};
+  const Slot slot = heap::slot_around(block);
+  return slot && slot.start() == block ? slot : Slot{};
+}
+
+bool change(Slot slot, State from, State to) {
+  return slot && slot.span->change(slot.index / kWordBits, bit(slot.index), from, to) != 0;
 }
 
 void keep_if(Samples& samples, FunctionRef<bool(const Sample&)> wanted) {
@@ -64,7 +55,7 @@ void keep_if(Samples& samples, FunctionRef<bool(const Sample&)> wanted) {
 void prune(Samples& samples, State state) {
   keep_if(samples, [&](const Sample& sample) {
     const Slot slot = slot_of(sample.block());
-    return slot.span != nullptr && slot.state().get() == state;
+    return slot && slot.state().get() == state;
   });
   std::sort(samples.begin(), samples.end(), [](const Sample& one, const Sample& other) {
     return one.disguised != other.disguised ? one.disguised > other.disguised
@@ -95,7 +86,7 @@ void record(const Exclusive& exclusive, Address block, std::size_t bytes) {
   // A cycle may have turned the block old already. One that nobody has seen yet can as well be new
   // again, but a large one may have been resized in place, and then the sample is given up.
   const Slot slot = slot_of(block);
-  if (!slot.change(State::kNew, state_for(turn)) && slot.span->size_class != heap::kLargeClass) {
+  if (!change(slot, State::kNew, state_for(turn)) && slot.span->size_class != heap::kLargeClass) {
     slot.state().set(state_for(turn));
   }
 }
@@ -142,7 +133,7 @@ Sealed seal_samples() {
 void return_sample(const Sample& sample) {
   bool kept = false;
   run_exclusively([&](const Exclusive&) {
-    kept = slot_of(sample.block()).change(state_for(1 - turn), state_for(turn)) &&
+    kept = change(slot_of(sample.block()), state_for(1 - turn), state_for(turn)) &&
            lists[turn].push(sample);
   });
   if (!kept) release(sample.stack);

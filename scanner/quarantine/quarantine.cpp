@@ -19,26 +19,11 @@ using heap::State;
 constinit std::size_t held_anyway = 0;
 constinit bool just_cut = false;
 
-struct Slot {
-  const heap::Span* span = nullptr;
-  std::size_t index = 0;
-  State state = State::kFree;
-};
-
-// Without its lock, the span may be being recycled. Then the answer does not matter.
-Slot slot_around(Address address) {
-  const heap::MapEntry entry = heap::page_map.at(address);
-  if (!entry.has_span()) return {};
-  const heap::Span& span = entry.span();
-  const Range slots = span.slots_in(Range::sized(address, 1)).within({0, span.slots});
-  return slots.empty() ? Slot{} : Slot{&span, slots.start, span.states()[slots.start].get()};
-}
-
 void erase_links(Range blocks) {
   constexpr std::size_t kPiece = 512;
-  const Range heap = heap::heap_range();
-  const auto is_link = [&](Address pointer) {
-    return heap.contains(pointer) && heap::is_quarantined(slot_around(pointer).state);
+  const auto is_link = [](Address pointer) {
+    const heap::Slot slot = heap::slot_around(pointer);
+    return slot && heap::is_quarantined(slot.state().get());
   };
   for_each_piece(blocks, kPiece, [&](Range piece) {
     piece.end = std::min(blocks.end, piece.end + cpu::kPointerBytes - 1);
@@ -130,7 +115,8 @@ void name_targets_of(Range memory) {
   for_each_heap_pointer(memory, [](Address pointer) {
     // Only the collector writes these bits for a span in use. One that is being recycled may get
     // a bit too many, which costs a slot.
-    if (const Slot slot = slot_around(pointer); slot.state >= State::kQuarantined) {
+    const heap::Slot slot = heap::slot_around(pointer);
+    if (slot && slot.state().get() >= State::kQuarantined) {
       slot.span->named()[slot.index / kWordBits] |= bit(slot.index);
     }
   });
