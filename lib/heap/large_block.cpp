@@ -64,7 +64,7 @@ bool resize_in_place(Address block, std::size_t bytes) {
   }
   if (!is_new(was)) hooks.made_new(after);
   consider_sampling(block, bytes);
-  pinned(block);
+  keep_visible(block);
   if (grows) {
     report_growth(after.end - before.end);
   } else {

@@ -36,7 +36,7 @@ void quarantine(Address block, SlotState& state, SizeClass size_class) {
   const std::size_t size = kShapes[size_class].size;
   if (policy.chance_per_byte.get() != 0) consider_watching(Range::sized(block, size));
   state.set(State::kQuarantined);
-  pinned(block);  // For [pointer-until-state].
+  keep_visible(block);  // For [pointer-until-state].
   if (block % kCountingStep < size) count_as_quarantined(std::max(size, kCountingStep));
 }
 

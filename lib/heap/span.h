@@ -181,7 +181,7 @@ inline bool is_draining(const Span& span, const Census& census) {
 inline bool is_erased(const Span& span) { return span.size_class == kLargeClass && span.scavenged; }
 
 // Makes the compiler hold an address, whole, at this point, where a scan of the thread finds it.
-[[gnu::always_inline]] inline Address pinned(Address address) {
+[[gnu::always_inline]] inline Address keep_visible(Address address) {
   asm volatile("" : "+r"(address) : : "memory");
   return address;
 }

@@ -93,7 +93,7 @@ Span* describe(BinId bin, Range memory, State state, Phase phase) {
 // state says that it is allocated, or a cycle could find it unreachable before malloc returns it.
 Address create(BinId bin, Range memory, State state, Phase phase) {
   if (memory.empty()) return 0;
-  Address start = pinned(memory.start);
+  Address start = keep_visible(memory.start);
   {
     const os::Held held(pool_mutex(bin.size_class()));
     Span* span = describe(bin, memory, state, phase);

@@ -28,7 +28,7 @@ class alignas(64) Bin {
   // Both keep [pointer-before-state]. `bytes` is what the program asked for.
   [[gnu::always_inline]] void* take_recent(std::size_t bytes) {
     const Recent recent = *--top_;
-    const Address block = pinned(recent.block);
+    const Address block = keep_visible(recent.block);
     set_new(*recent.state);
     if (--takes_until_chore_ == 0) [[unlikely]]
       return after_chores(bytes, *this, block);
@@ -37,7 +37,7 @@ class alignas(64) Bin {
   [[gnu::always_inline]] void* take_from_window() {
     const auto slot = static_cast<std::uint32_t>(std::countr_zero(window_));
     window_ &= window_ - 1;
-    const Address block = pinned(window_start_ + std::uint32_t{slot * size_});
+    const Address block = keep_visible(window_start_ + std::uint32_t{slot * size_});
     set_new(window_states_[slot]);
     return pointer_to(block);
   }
@@ -131,7 +131,7 @@ void span_needs_attention(Span& span);
   std::atomic_thread_fence(std::memory_order_release);
   sanitizer::release(&span);
   state.set(State::kFree);
-  pinned(block);
+  keep_visible(block);
   // Stored late, a count from kNotCounting would overwrite a real one and strand the span.
   const std::int32_t countdown = span.countdown.get();
   if (countdown == Span::kNotCounting) return;
