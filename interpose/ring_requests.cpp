@@ -106,6 +106,7 @@ void release_completed(Queue& ring, Address memory) {
         memory + layout.cq_off.cqes + (seen & (layout.cq_entries - 1)) * completion_bytes(layout));
     const Address key = completion.user_data;
     const bool is_last = (completion.flags & kMoreWillFollow) == 0;
+    // The entry is read before the tail that tells whether the kernel has come round to it again.
     std::atomic_thread_fence(std::memory_order_acquire);
     const bool overwritten = load_counter(memory + layout.cq_off.tail) - seen > layout.cq_entries;
     if (is_last && !overwritten) ring.requests.release(key);

@@ -18,6 +18,7 @@ struct Redirected {
   const Elf64_Sym* symbol;
   Address original;
 };
+// Room for every version of each function that we export.
 constinit std::array<Redirected, 512> redirected{};
 constinit std::atomic<std::size_t> redirected_count{0};
 

@@ -26,6 +26,8 @@ void always_scrub_up_to(std::size_t bytes) {
 }
 
 void separate_stuck_classes(const BytesByClass& stuck, std::size_t live) {
+  // Every allocation of a separated class takes the slow path, so it must be worth that much
+  // memory.
   const std::size_t step = std::max(2 * kMiB, live / 16);
   for (SizeClass size_class = 1; size_class <= heap::kLastSmallClass; ++size_class) {
     if (stuck[size_class] < stuck_when_separated[size_class] + step) continue;

@@ -18,6 +18,7 @@ using sampling::MisuseKind;
 
 // Other memory outside the heap may be a block of the loader's, or of another allocator's.
 bool is_surely_no_block(Address address) {
+  // Any further from the top, and the thread is on some other stack, with other memory between.
   constexpr std::size_t kLargestStack = 64 * kMiB;
   const auto is_on_stack_below = [&](Address top) {
     const Range frames{cpu::stack_pointer(), top};

@@ -41,6 +41,7 @@ struct LiveBlock {
   const std::atomic<MapEntry>* place = page_map.place_of(block);
   if (place == nullptr) [[unlikely]]
     return {};
+  // Acquire for [span-before-page].
   const MapEntry entry = place->load(std::memory_order_acquire);
   const auto [slot, exact] = entry.slot_at(block);
   if (!exact) [[unlikely]]

@@ -25,6 +25,8 @@ void note(Summary& summary, std::size_t chunk, bool member) {
 // Filling a page that is resident costs a thirtieth of a fault, and no memory. The other pages are
 // left to the kernel, since the program may never touch them.
 void zero(Range memory) {
+  // Up to the first size, asking which pages are resident is not worth a call. Past the second, and
+  // past so many runs, all the rest is dropped.
   constexpr std::size_t kAlwaysFilled = 256 * kKiB;
   constexpr std::size_t kNeverFilled = 32 * kMiB;
   constexpr int kMostRuns = 8;
@@ -126,6 +128,8 @@ bool PageHeap::grow(const os::Held& held, std::size_t units, Density density) {
   if (bounds.start == 0) bounds.start = os::heap_start();
   const std::size_t bytes = align_up(units * kUnitSize, kChunkSize);
   if (chunk_count() > 0) addresses_are_limited_.set(os::addresses_are_limited());
+  // The kernel never refuses our own mappings for their size, and a program may count on a huge
+  // request failing.
   if (bytes >= kGiB && !os::would_grant(bytes)) return false;
 
   const Address top = heap_range().end;
@@ -149,6 +153,7 @@ bool PageHeap::grow(const os::Held& held, std::size_t units, Density density) {
     // The heap's own address is in registers and on stacks, so no block may have it.
     update(held, index, 0, index == 0 ? ~bit(0) : ~std::uint64_t{0}, 0);
   }
+  // Release pairs with heap_range(): whoever sees the new size may use the tables that cover it.
   bounds.size.store(fresh.end - bounds.start, std::memory_order_release);
   return true;
 }

@@ -125,6 +125,8 @@ class PageHeap {
   Relaxed<bool> releases_when_idle_;
   Relaxed<bool> addresses_are_limited_;
   std::atomic<std::size_t> hole_count_{0};
+  // Where the heap has leapt over mappings of the program's. With no room for another, it cannot
+  // grow past one.
   std::array<Range, 64> holes_{};
 };
 

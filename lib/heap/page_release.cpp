@@ -33,6 +33,7 @@ bool PageHeap::release_from(std::size_t index, std::size_t most, Occasion occasi
                [&](Range run) { released &= os::advise(Units::memory(run), MADV_DONTNEED); });
   const os::Held held(mutex_);
   if (occasion == Occasion::kEarly && releases_when_idle_.get()) chunk.released_early |= units;
+  // With a quarter of it released, huge pages would only fill the chunk in again.
   if (occasion == Occasion::kIdle && chunk.density == Density::kDense && chunk.active.get() != 0 &&
       std::popcount((chunk.free & ~chunk.dirty) | units) >= static_cast<int>(kWordBits / 4)) {
     set_density(held, Range::sized(index, 1), Density::kSparse);
@@ -97,6 +98,7 @@ void PageHeap::release_excess() {
 }
 
 void PageHeap::release_unused() {
+  // Regret fades to a tenth in eight calls.
   regretted_bytes_.set(regretted_bytes_.get() / 4 * 3);
   const std::size_t dirty = dirty_bytes();
   release_down_to(dirty - std::min(dirty, fewest_dirty_units_.get() * kUnitSize));

@@ -28,8 +28,10 @@ std::uint64_t Span::change(std::size_t group, std::uint64_t chosen, State from, 
   std::uint64_t changed = 0;
   for (std::size_t shift = 0; shift < kWordBits && chosen >> shift != 0; shift += 8, ++words) {
     const std::uint64_t wanted = spread(chosen >> shift & 0xff);
+    // Relaxed: nothing is read on the strength of it, and the stores below do the ordering.
     std::uint64_t word = words->load(std::memory_order_relaxed);
-    // No thread of the program's frees garbage, or a block in quarantine.
+    // No thread of the program's frees garbage, or a block in quarantine. Release pairs with the
+    // fence in open_window(), for a block that was poisoned.
     if (to <= State::kReclaimed && wanted == kEachByte && word == before * kEachByte) {
       words->store(word ^ difference * kEachByte, std::memory_order_release);
       changed |= std::uint64_t{0xff} << shift;

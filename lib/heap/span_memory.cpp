@@ -14,6 +14,7 @@ constinit std::array<Range, BinId::kCount> next_units{};
 // Erased blocks are no part of usage(), so the pacer does not hold back a program that frees them
 // faster than cycles release their addresses.
 Range take_memory(const PageHeap::Request& request) {
+  // More lets such a program wait less often, and leaves it fewer addresses.
   constexpr std::size_t kMostErased = os::kMaxHeapBytes / 32;
   if (!policy.quarantines) return page_heap.take(request);
   if (counters.quarantined_bytes.get() >= policy.quarantine_budget.get() &&
@@ -28,6 +29,7 @@ Range take_memory(const PageHeap::Request& request) {
 // The spans of one bin turn white at about the same time. If they lie together they are parked as
 // one mapping, and every mapping lengthens the pauses.
 Range take_beside_own_kind(BinId bin, PageHeap::Request request) {
+  // More makes fewer mappings, and holds more addresses back for each such bin.
   constexpr std::size_t kUnitsSetAside = 16;
   const std::size_t bytes = request.units * kUnitSize;
   os::Mutex& mutex = pool_mutex(bin.size_class());

@@ -115,6 +115,7 @@ void release_unused_records() {
     Stock& stock = stocks[size_class];
     idle_bytes += stock.fewest_unused.exchange(stock.unused_count.get()) * record_size(size_class);
   }
+  // Less is not worth sorting every unused record.
   if (idle_bytes < kMiB) return;
   retire_all();
   release_retired();

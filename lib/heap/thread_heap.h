@@ -120,14 +120,17 @@ void flush_ended_threads();
 // The same, and all that this thread holds. It may go on allocating.
 void flush_this_thread();
 
+// For a span whose countdown has run out.
+void span_needs_attention(Span& span);
+
 // Frees a slot of a span that may be anyone's.
 //
 // Invariant [pointer-until-state]: the block's address stays in a register until its state has
 // changed. Otherwise a stop here could let the sweep free the slot, and this store free it again
 // after it has found a new owner.
-void span_needs_attention(Span& span);
 [[gnu::always_inline]] inline void free_to_span(Address block, Span& span, SlotState& state) {
-  // Pairs with the fence in open_window().
+  // Pairs with the fences in open_window() and census(): our use of the block comes before the
+  // next.
   std::atomic_thread_fence(std::memory_order_release);
   sanitizer::release(&span);
   state.set(State::kFree);

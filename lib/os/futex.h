@@ -37,6 +37,7 @@ class Mutex {
   }
   bool try_lock(std::uint32_t flags = 0) {
     std::uint32_t expected = kUnlocked;
+    // Acquire pairs with the release in unlock().
     return state_.compare_exchange_strong(expected, holder() | flags, std::memory_order_acquire);
   }
   void unlock() {
@@ -50,6 +51,7 @@ class Mutex {
  private:
   enum : std::uint32_t { kUnlocked, kContended, kLocked };
 
+  // Names the thread without a system call, above the two flags.
   static std::uint32_t holder() { return cpu::thread_pointer() / kPageSize * 4 | kLocked; }
 
   [[gnu::noinline]] void wait_for_lock() {
@@ -57,6 +59,7 @@ class Mutex {
     constexpr int kSpins = 100;
     for (int spin = 0; spin < kSpins; ++spin) {
       cpu::spin_hint();
+      // Only a hint: try_lock() does the ordering.
       if (state_.load(std::memory_order_relaxed) == kUnlocked && try_lock()) return;
     }
     while (!try_lock(kContended)) {

@@ -109,6 +109,7 @@ bool move_pages(Range from, Address to) {
 // Takes no lock, since a stopped thread or a fork may catch another grower at any point. The sizes
 // form a fixed series, so that a step that is already mapped was mapped whole, by one of us.
 bool Region::grow(std::size_t bytes) {
+  // A larger step takes fewer calls, and more of an address limit for every table.
   constexpr std::size_t kLeastStep = 256 * kKiB;
   const std::size_t most = std::min(align_up(most_bytes_, system_page_size()), zone_bytes() / 4);
   if (bytes > most) return false;

@@ -98,6 +98,7 @@ bool for_each_touched(File pagemap, Range memory, bool own_only, VisitRange visi
     if (error == -ENOTTY || error == -EINVAL) kernel_lacks_scan.set(true);
   }
   const auto read = [&](Range piece, std::uint64_t* entries) {
+    // Filling the window pays only if many such pieces fit in it.
     const bool small = piece.size() <= PagemapWindow::kPages / 16 * kPageSize;
     return window != nullptr && small ? window->read(pagemap, piece, entries)
                                       : read_entries(pagemap, piece, entries) == piece;

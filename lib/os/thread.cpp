@@ -10,6 +10,7 @@
 namespace gleaner::os {
 
 long BareThread::start(void (*run)()) {
+  // A tracer and a reader, with their buffers, live on it.
   constexpr std::size_t kStackBytes = 256 * kKiB;
   // Room for the thread-local variables of every library loaded before this one. Only pages that
   // are touched cost memory.
@@ -36,8 +37,8 @@ long BareThread::start(void (*run)()) {
 void BareThread::join() {
   // The kernel's wake-up at exit is of the shared kind, and comes before the thread is unlisted.
   for (std::uint32_t id = 0; (id = id_) != 0;) call(SYS_futex, &id_, FUTEX_WAIT, id, nullptr);
-  constexpr int kMostPolls =
-      1000;  // A tracer may keep a dead thread listed for as long as it likes.
+  // A debugger may keep a dead thread listed for as long as it likes.
+  constexpr int kMostPolls = 1000;
   for (int poll = 0; last_id_ != 0 && poll < kMostPolls; ++poll) {
     if (call(SYS_tgkill, process_id(), last_id_, 0) != 0) break;
     sleep_for(20 * kMicrosecond);

@@ -27,6 +27,7 @@ void visit_rest_of_block(Address pointer, Visit visit) {
 // Each item is copied first, since the array may be as bad as the kernel is about to say it is.
 template <typename Item, typename VisitItem>
 bool for_each_item(Address array, std::size_t count, VisitItem visit_item) {
+  // The kernel's own limit, UIO_MAXIOV.
   constexpr std::size_t kMostItems = 1024;
   for (std::size_t index = 0; index < count; ++index) {
     Item item{};

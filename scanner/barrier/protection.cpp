@@ -43,6 +43,7 @@ class [[nodiscard]] HeldByProgram {
 };
 
 void let_program_go_first() {
+  // Bounded, since some thread may always be waiting.
   for (int turn = 0; turn < 8 && threads_waiting.get() > 0; ++turn) os::call(SYS_sched_yield);
 }
 
@@ -99,6 +100,7 @@ bool protect_piece(Range piece) {
 void prepare_protection(std::size_t spare_mappings) {
   const os::Held held(mutex);
   held_pages.remove(heap::heap_range());
+  // At two each, a quarter of the mappings that are left.
   island_budget = std::min(kMostIslands, spare_mappings / 8);
   islands = held_islands = 0;
   faults.set(0);
@@ -172,6 +174,7 @@ bool absorb_write_fault(Address address) {
 }
 
 Nanos time_in_faults() {
+  // A rough cost, signal and mprotect included. A higher one has cycles survey first more often.
   constexpr Nanos kFaultTime = 10 * kMicrosecond;
   return faults.get() * kFaultTime;
 }

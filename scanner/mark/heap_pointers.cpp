@@ -8,6 +8,7 @@
 namespace gleaner {
 
 void for_each_heap_pointer(Range memory, FunctionRef<void(Address)> visit) {
+  // In lines. Each takes half a KiB of the caller's stack.
   static constexpr std::size_t kStep = 4;
   if (memory.empty()) return;
   const cpu::Targets heap{.addresses = heap::heap_range()};

@@ -24,6 +24,7 @@ void reprieve(Address span_start, std::uint64_t cycle) {
   const std::size_t unit = heap::Units::index(span_start);
   if (!reprieves.ensure(unit + 1) || is_spared(span_start, cycle)) return;
   Reprieve& entry = reprieves[unit];
+  // In cycles: four times as long each time.
   entry.length = std::clamp(entry.length * 4, 4U, 1U << 20);
   entry.until_cycle = cycle + entry.length;
 }

@@ -27,6 +27,8 @@ constexpr std::size_t kBatchBytes = 8 * kMiB;
 // One step in a stop: the clock is read between them.
 constexpr std::size_t kStepBytes = kMiB;
 
+// Up to this many, even a span that still drains is parked. More parks sooner, and lengthens the
+// pauses.
 constexpr std::size_t kFewMappings = 256;
 
 constinit SpillFile spill;

@@ -20,6 +20,7 @@ constinit std::size_t held_anyway = 0;
 constinit bool just_cut = false;
 
 void erase_links(Range blocks) {
+  // Only a piece in which the filter finds a link is searched byte by byte.
   constexpr std::size_t kPiece = 512;
   const auto is_link = [](Address pointer) {
     const heap::Slot slot = heap::slot_around(pointer);
@@ -123,6 +124,7 @@ void name_targets_of(Range memory) {
 }
 
 void relieve_quarantine() {
+  // In budgets. More protects freed blocks for longer, and costs that much memory.
   constexpr std::size_t kPatience = 4;
   if (heap::counters.quarantined_bytes.get() / kPatience < heap::policy.quarantine_budget.get()) {
     return;

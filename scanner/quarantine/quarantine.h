@@ -10,7 +10,7 @@
 
 namespace gleaner::scanner {
 
-// No barrier watches those.
+// Scans the parked pages that the program has written to since. No barrier watches those.
 void scan_written_parked_pages(Marker& marker);
 
 // After those have been traced. Returns the bytes that it has freed.

@@ -13,6 +13,7 @@
 namespace gleaner::scanner {
 namespace {
 
+// 8 MiB for each list, when it is full. Further blocks go unwatched.
 constexpr std::size_t kMostWatched = std::size_t{1} << 18;
 
 struct Watched {

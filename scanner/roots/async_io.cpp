@@ -109,6 +109,7 @@ AsyncIo judge_by_fresh_listing() {
 }
 
 void count_refusal(bool refused) {
+  // A refusal now and then only delays parking, and a healthy run is silent.
   constexpr int kWorthSaying = 64;
   static constinit int in_a_row = 0;
   in_a_row = refused ? in_a_row + 1 : 0;

@@ -36,7 +36,7 @@ class CarefulReader {
   [[nodiscard]] std::size_t bytes() const { return bytes_; }
 
  private:
-  void enqueue(Range piece);
+  void enqueue(Range memory);
   void flush();
   void read_by_force(Range piece);
 

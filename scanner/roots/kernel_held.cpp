@@ -41,6 +41,8 @@ class HeldValues {
   }
 
  private:
+  // Every level in use is scanned whole, in the pause too. More probes fill a level further, and
+  // slow each call.
   static constexpr std::size_t kFirstLevel = 256;
   static constexpr std::size_t kProbes = 8;
 
@@ -92,6 +94,7 @@ void hold_in_transit(const void* data, std::size_t size) {
 }
 
 void note_arrival(const void* data, std::size_t size) {
+  // A search that fails reads every place, and data from elsewhere may be full of pointers.
   int searches_to_waste = 4;
   for_each_pointer_in(data, size, [&](Address pointer) {
     if (searches_to_waste == 0) return;

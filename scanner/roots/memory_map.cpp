@@ -97,6 +97,7 @@ struct OwnMemory {
     return address;
   }
 
+  // Room for one extent more than the page heap has holes, and for the other two.
   std::array<Range, 72> ranges{};
   std::size_t count = 0;
 };

@@ -36,6 +36,7 @@ class InterruptionWatch {
   // For a call that has failed with EINTR. A signal that the program ignores is not discarded while
   // its thread is in a handler of ours, and wakes another thread with no handler to show for it.
   bool explains_interruption() {
+    // A thread may wait long for a CPU inside that handler, hence the long time.
     return anything_happened() ? only_stopped() : os::now() - last_stop.get() < 10 * kSecond;
   }
 

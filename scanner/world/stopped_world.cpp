@@ -17,12 +17,15 @@ namespace gleaner::world {
 namespace {
 
 constexpr std::size_t kMostThreads = std::size_t{1} << 20;
+// In place of a timer's id, which tells our signal from glibc's.
 constexpr int kOurMark = 0x676c6e72;
 
 // How long the others are kept waiting for a thread that sleeps through its signal, and for one
 // that only lacks a CPU.
 constexpr Nanos kPatienceWithSleeper = 20 * kMillisecond;
 constexpr Nanos kPatienceWithRunner = 2 * kSecond;
+// Answers are awaited by spinning for the first time. From the second on, /proc is asked about the
+// silent threads.
 constexpr Nanos kSpin = 30 * kMicrosecond;
 constexpr Nanos kPoll = 200 * kMicrosecond;
 

@@ -13,6 +13,7 @@ namespace {
 
 // A handler of the program's runs here if its signal interrupts one of ours, so it is generous.
 constexpr std::size_t kStackBytes = 256 * kKiB;
+// With more threads than this, arming fails.
 constexpr std::size_t kMostStacks = 65536;
 
 struct ThreadTraps {

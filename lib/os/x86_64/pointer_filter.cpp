@@ -111,9 +111,8 @@ class Avx512 {
   UpperBytes upper_;
   std::array<Window, 3> halves_;
   // How far above each window's lowest value a half has been, at the least.
-  Halves nearest_[3] = {
-      ~Halves{}, ~Halves{},
-      ~Halves{}};  // NOLINT(modernize-avoid-c-arrays): std::array drops the vector's attributes.
+  // NOLINTNEXTLINE(modernize-avoid-c-arrays): std::array drops the vector's attributes.
+  Halves nearest_[3] = {~Halves{}, ~Halves{}, ~Halves{}};
 };
 
 [[gnu::flatten]] Filtered filter_sse2(std::span<const Line> lines, const Targets& targets,
