@@ -61,7 +61,7 @@ GLEANER_EXPORT int pthread_attr_setstack(pthread_attr_t* attributes, void* stack
 // makecontext takes any number of arguments.
 extern "C" [[gnu::used]] void* gleaner_choose_makecontext(ucontext_t* context) {
   // A program may have filled the mask with memset, and glibc takes a context's as it is.
-  *reinterpret_cast<os::SignalSet*>(&context->uc_sigmask) &= ~os::signal_bit(world::kStopSignal);
+  *reinterpret_cast<os::SignalSet*>(&context->uc_sigmask) &= ~world::kStopSignalBit;
   const stack_t& stack = context->uc_stack;
   roots::note_custom_stack(Range::sized(address_of(stack.ss_sp), stack.ss_size));
   return reinterpret_cast<void*>(GLEANER_NEXT(makecontext));

@@ -122,7 +122,7 @@ bool start(const os::Held&) {
   if (next_start_attempt != 0 && os::now() < next_start_attempt) return false;
   mailbox.retiring = mailbox.give_up = false;
   // exec keeps a mask, and glibc mends it only when the program starts a thread.
-  os::change_mask(SIG_UNBLOCK, os::signal_bit(world::kStopSignal));
+  os::change_mask(SIG_UNBLOCK, world::kStopSignalBit);
   os::start_log_relay();
   const long error = thread.start(run_collector);
   if (error == 0) return true;
