@@ -150,6 +150,8 @@ class Schedule {
     const bool for_leaks = !is_off && (both || !for_quarantine || leaks_are_due());
     if (for_quarantine) cycle(Purpose::kQuarantine, forced);
     if (for_leaks && !mailbox.give_up) cycle(Purpose::kLeaks, forced);
+    // Once for both, or the first one's success would leave the second open to cancelling again.
+    mailbox.last_cycle_gave_up.set(mailbox.give_up);
     if (!mailbox.give_up) mailbox.cycles_served = asked;
     wake_waiters();
   }
@@ -189,7 +191,6 @@ class Schedule {
         .processors = processors_};
     const CycleOutcome outcome = run_cycle(request);
     mailbox.in_cycle.set(false);
-    mailbox.last_cycle_gave_up.set(mailbox.give_up);
     learn_from(purpose, outcome);
     replan();
     enter_in_ledger(request, outcome, start);

@@ -74,6 +74,10 @@ def test_small_leaks_do_not_hold_the_quarantine_for_long(mode):
     assert seen["peak"] < 200 * MIB
 
 
+def test_cycle_for_leaks_is_not_cancelled_for_ever():
+    run_harmlessly("change_credentials_in_each_cycle_for_leaks", min_growth="1G")
+
+
 @pytest.mark.parametrize("block, address_limit", [(1024, 0), (64, 1024)])
 def test_quarantine_does_not_use_up_the_addresses(block, address_limit):
     run_harmlessly("free_huge_blocks", block, address_limit)

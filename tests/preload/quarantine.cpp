@@ -6,6 +6,7 @@
 #include <sys/resource.h>
 
 #include <algorithm>
+#include <random>
 #include <utility>
 #include <vector>
 
@@ -229,6 +230,32 @@ WORKLOAD(stale_pointer_in_hidden_memory) {
       CHECK(intact(pointers(index)[which], 200, index));
     }
   }
+}
+
+// A change of credentials cancels the cycle in progress. Here one comes in every cycle for leaks,
+// just after the one for the quarantine has ended.
+WORKLOAD(change_credentials_in_each_cycle_for_leaks) {
+  std::vector<void**> nodes(1'000'000);
+  for (void**& node : nodes) node = new void*;
+  std::ranges::shuffle(nodes, std::minstd_rand());
+  void* volatile head = nullptr;
+  for (void**& node : nodes) {
+    *node = head;
+    head = std::exchange(node, nullptr);
+  }
+  collect();
+  std::atomic<bool> collected = false;
+  std::uint64_t seen = stats().cycles;
+  const Thread changer([&] {
+    for (int changes = 0; !collected; ++changes) {
+      CHECK(changes < 8);
+      AWAIT(collected || stats().cycles > seen);
+      seen = stats().cycles;
+      CHECK(setuid(getuid()) == 0);
+    }
+  });
+  collect();
+  collected = true;
 }
 
 WORKLOAD(free_badly_again_and_again) {
