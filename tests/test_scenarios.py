@@ -210,6 +210,7 @@ ALL = [
     Scenario("dlopen_honours_the_callers_search_path"),
     Scenario("allocator_found_through_a_library_handle"),
     Scenario("sleep_found_through_a_library_handle"),
+    Scenario("beside_another_preload"),
     Scenario("blocks_of_another_allocator_reach_realloc_and_free"),
     Scenario("malloc_before_our_constructor"),
     Scenario("malloc_after_exit_has_begun"),

@@ -273,6 +273,29 @@ SCENARIO(allocator_found_through_a_library_handle) {
   });
 }
 
+SCENARIO(beside_another_preload) {
+  if (const auto* sleeps = static_cast<const int*>(dlsym(RTLD_DEFAULT, "wrapped_sleeps"))) {
+    repeat_while_collecting([&](std::size_t turn) {
+      const timespec time{0, 20 * kMillisecond};
+      CHECK(nanosleep(&time, nullptr) == 0);
+      free(calloc(1, some_size(turn)));
+    });
+    CHECK(*sleeps > 0);
+    return;
+  }
+  const char* ours = on_gleaner() ? getenv("LD_PRELOAD") : "";
+  const char* other = beside_program("libother_preload.so");
+  for (const bool ours_first : {true, false}) {
+    char* both = nullptr;
+    CHECK(asprintf(&both, "%s:%s", ours_first ? ours : other, ours_first ? other : ours) > 0);
+    CHECK(status_of(spawn([&] {
+            CHECK(setenv("LD_PRELOAD", both, 1) == 0);
+            exec_scenario("beside_another_preload");
+          })) == 0);
+  }
+  leak_and_collect();
+}
+
 // As ctypes and JNA do it.
 SCENARIO(sleep_found_through_a_library_handle) {
   auto* found_sleep = find<int(useconds_t)>(open_library("libc.so.6"), "usleep");

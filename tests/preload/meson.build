@@ -36,6 +36,7 @@ executable('scenarios',
   override_options: ['optimization=0'])
 
 shared_module('plugin', 'plugin.c', c_args: opaque + ['-D_GNU_SOURCE'])
+shared_module('other_preload', 'other_preload.c', c_args: opaque + ['-D_GNU_SOURCE'])
 shared_module('static_tls', 'static_tls.c')
 executable('own_malloc', 'own_malloc.c', c_args: opaque)
 executable('jemalloc_user', 'jemalloc_user.c', c_args: opaque, dependencies: dependency('jemalloc'))
