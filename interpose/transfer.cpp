@@ -8,7 +8,6 @@
 #include <utility>
 
 #include "interpose/export.h"
-#include "interpose/waiting.h"
 #include "lib/os/file.h"
 
 namespace gleaner::interpose {
@@ -22,6 +21,12 @@ Value socket_option(int file, int name, Value value = {}) {
   socklen_t size = sizeof value;
   os::call(SYS_getsockopt, file, SOL_SOCKET, name, &value, &size);
   return value;
+}
+
+Nanos kernel_tick() {
+  timespec tick = os::to_timespec(10 * kMillisecond);  // The longest there is.
+  os::call(SYS_clock_getres, CLOCK_MONOTONIC_COARSE, &tick);
+  return os::to_nanos(tick);
 }
 
 std::size_t size_of(std::span<const iovec> pieces) {

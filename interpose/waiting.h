@@ -20,7 +20,7 @@ inline Nanos kernel_tick() {
 // The time since a wait began, never overstated.
 //
 // Most processes are never stopped, and theirs is the coarse clock, at a fifth of the cost. A wait
-// that the very first stop interrupts may therefore last a few of the kernel's ticks longer.
+// that the very first stop interrupts may therefore last up to two of the kernel's ticks longer.
 class Stopwatch {
  public:
   Stopwatch()
@@ -30,11 +30,8 @@ class Stopwatch {
 
   Nanos elapsed() {
     const Nanos now = os::now(clock_);
-    // The coarse clock is set once a tick, to a time that may itself be a tick old. If a virtual
-    // machine loses the processor that does it, another steps in only after five more.
-    constexpr int kStaleTicks = 8;
-    if (std::exchange(is_coarse_, false))
-      start_ = std::min(now, start_ + kStaleTicks * kernel_tick());
+    // The coarse clock is set once a tick, to a time that may itself be a tick old.
+    if (std::exchange(is_coarse_, false)) start_ = std::min(now, start_ + 2 * kernel_tick());
     return now - start_;
   }
 
