@@ -4,42 +4,11 @@
 
 #include <cerrno>
 #include <csignal>
-#include <utility>
 
 #include "lib/os/clock.h"
 #include "scanner/world/interruptions.h"
 
 namespace gleaner::interpose {
-
-inline Nanos kernel_tick() {
-  timespec tick = os::to_timespec(10 * kMillisecond);  // The longest there is.
-  os::call(SYS_clock_getres, CLOCK_MONOTONIC_COARSE, &tick);
-  return os::to_nanos(tick);
-}
-
-// The time since a wait began, never overstated.
-//
-// Most processes are never stopped, and theirs is the coarse clock, at a fifth of the cost. A wait
-// that the very first stop interrupts may therefore last up to two of the kernel's ticks longer.
-class Stopwatch {
- public:
-  Stopwatch()
-      : is_coarse_(world::last_stop.get() < 0),
-        start_(os::now(is_coarse_ ? CLOCK_MONOTONIC_COARSE : CLOCK_MONOTONIC)) {}
-  explicit Stopwatch(clockid_t clock) : clock_(clock), start_(os::now(clock)) {}
-
-  Nanos elapsed() {
-    const Nanos now = os::now(clock_);
-    // The coarse clock is set once a tick, to a time that may itself be a tick old.
-    if (std::exchange(is_coarse_, false)) start_ = std::min(now, start_ + 2 * kernel_tick());
-    return now - start_;
-  }
-
- private:
-  clockid_t clock_ = CLOCK_MONOTONIC;
-  bool is_coarse_ = false;
-  Nanos start_;
-};
 
 // `attempt(again)` makes the call, and fails in libc's way.
 template <typename Attempt>
@@ -58,24 +27,22 @@ auto retry(Attempt attempt) {
 // `call(milliseconds)`, where a negative number is for ever.
 template <typename Call>
 auto retry_for_milliseconds(int timeout, Call call) {
-  if (timeout <= 0) return retry([&](bool) { return call(timeout); });
-  Stopwatch stopwatch;
+  const Nanos start = timeout > 0 ? os::now() : 0;
   return retry([&](bool again) {
-    if (!again) return call(timeout);
-    return call(static_cast<int>(std::max<Nanos>(timeout - stopwatch.elapsed() / kMillisecond, 0)));
+    if (!again || timeout <= 0) return call(timeout);
+    return call(static_cast<int>(std::max<Nanos>(timeout - (os::now() - start) / kMillisecond, 0)));
   });
 }
 
 // `call(timeout)`, where null is for ever. The timeout is read only once the kernel has accepted
 // it.
-template <typename Call, typename... Clock>
-auto retry_for(const timespec* timeout, Call call, Clock... clock) {
-  if (timeout == nullptr) return retry([&](bool) { return call(timeout); });
-  Stopwatch stopwatch{clock...};
+template <typename Call>
+auto retry_for(const timespec* timeout, Call call, clockid_t clock = CLOCK_MONOTONIC) {
+  const Nanos start = timeout != nullptr ? os::now(clock) : 0;
   return retry([&](bool again) {
-    if (!again) return call(timeout);
+    if (!again || timeout == nullptr) return call(timeout);
     const timespec left =
-        os::to_timespec(std::max<Nanos>(os::to_nanos(*timeout) - stopwatch.elapsed(), 0));
+        os::to_timespec(std::max<Nanos>(os::to_nanos(*timeout) - (os::now(clock) - start), 0));
     return call(&left);
   });
 }
@@ -88,12 +55,11 @@ auto retry_counting_down(Time* timeout, Nanos unit, Call call) {
     const auto [seconds, parts] = *timeout;
     return os::to_nanos({seconds, parts * unit});
   };
-  if (timeout == nullptr) return retry([&](bool) { return call(); });
-  Stopwatch stopwatch;
-  const Nanos length = read();
+  const Nanos start = timeout != nullptr ? os::now() : 0;
+  const Nanos length = timeout != nullptr ? read() : 0;
   return retry([&](bool again) {
-    if (again) {
-      const Nanos left = std::clamp<Nanos>(length - stopwatch.elapsed() + unit - 1, 0, read());
+    if (again && timeout != nullptr) {
+      const Nanos left = std::clamp<Nanos>(length - (os::now() - start) + unit - 1, 0, read());
       *timeout = {left / kSecond, left % kSecond / unit};
     }
     return call();

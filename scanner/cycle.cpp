@@ -11,6 +11,7 @@
 #include "scanner/parking/parker.h"
 #include "scanner/quarantine/quarantine.h"
 #include "scanner/roots/async_io.h"
+#include "scanner/stress.h"
 #include "scanner/sweeper.h"
 #include "scanner/world/process_files.h"
 #include "scanner/world/signal_actions.h"
@@ -63,8 +64,7 @@ class Cycle {
   // Returns whether the cycle goes on.
   bool survey() {
     if (is_last_ || !seeks_leaks_) return true;
-    // Stress takes both ways in turn.
-    if (request_.config.stress) return request_.number % 4 >= 2 || marking_.survey();
+    if (request_.config.stress) return !stress::surveys_first(request_.number) || marking_.survey();
     if (request_.forced) return true;
     if (request_.expects_leaks) return !barrier_was_costly() || marking_.survey();
     return marking_.survey() && is_worth_going_on();
@@ -97,7 +97,7 @@ class Cycle {
     record_.live = candidates.reached;
     expected_bytes_ = candidates.reached + record_.stacks + record_.globals;
     has_candidates_ = candidates.lost > 0;
-    const std::size_t lost = candidates.lost - std::min(candidates.lost, moving);
+    const std::size_t lost = minus_or_zero(candidates.lost, moving);
     return is_worth_confirming(request_.config, lost, candidates.reached);
   }
 

@@ -31,18 +31,19 @@ class Marking {
   enum class Result { kDone, kOutOfTime, kSpoiled, kCancelled };
 
   Result try_one_stop(std::size_t expected_bytes);
-  Result converge(const Barrier& barrier);
-  Result clean(const Barrier& barrier);
-  Result catch_up(const Barrier& barrier);
-  Result remark(const Barrier& barrier, bool may_overrun);
-  Result remark(const world::StoppedWorld& stopped, const Barrier& barrier, bool may_overrun);
   bool whiten_new_blocks();
   bool note_whitening(bool whole);
   Result trace(Nanos deadline);
   [[nodiscard]] std::size_t threads_wanted() const;
+
+  // In remarking.cpp.
+  Result converge(const Barrier& barrier);
+  Result clean(const Barrier& barrier);
+  Result catch_up(const Barrier& barrier);
   Result trace_beside_program();
+  Result remark(const Barrier& barrier, bool may_overrun);
+  Result finish_in(const world::StoppedWorld& stopped, const Barrier& barrier, bool may_overrun);
   bool accept(const roots::RootScan& roots);
-  void verify(const world::StoppedWorld& stopped) const;
 
   const CycleRequest& request_;
   MarkTable& table_;
@@ -54,7 +55,7 @@ class Marking {
   int whitenings_ = 0;
   std::size_t usage_at_whitening_ = 0;
   bool world_is_stopped_ = false;
-  int setbacks_ = 0;  // Remarks that ran out of time, and long rounds that gained too little.
+  int setbacks_ = 0;  // Remarks and long rounds that gained too little.
   int failed_stops_ = 0;
   bool read_everything_ = false;
 };

@@ -3,38 +3,60 @@
 #include <algorithm>
 
 namespace gleaner::scanner {
+namespace {
+
+constexpr std::size_t kNever = SIZE_MAX / 4;
+// The growth during one cycle, times this, keeps cycles to a quarter of the time.
+constexpr std::size_t kRunways = 4;
+
+std::size_t least_growth(const Config& config) {
+  return std::clamp<std::size_t>(config.min_growth, 1, kNever);
+}
+
+std::size_t stuck_bytes(const Baseline& baseline) {
+  return minus_or_zero(baseline.usage, baseline.live);
+}
+
+// Leaks that stay in memory cost each cycle less than live data does, but not nothing.
+std::size_t work_of_cycle(const Baseline& baseline) {
+  return baseline.live + baseline.roots + stuck_bytes(baseline) / 4;
+}
+
+std::size_t growth_by_percent(const Config& config, const Baseline& baseline) {
+  if (!config.percent) return kNever;
+  const std::size_t growth = work_of_cycle(baseline) / 100 * *config.percent;
+  if (!baseline.parks) return growth;
+  // Leaks that wait for their neighbours to be freed take up the room for new ones.
+  return std::max({growth / 4, minus_or_zero(growth, stuck_bytes(baseline)),
+                   std::min(growth, kRunways * baseline.runway)});
+}
+
+// A third of the room, since the heap goes on growing while a cycle runs. The floor keeps a heap
+// whose live data fills the limit from being collected without pause.
+std::size_t growth_under(std::size_t memory_limit, const Config& config, const Baseline& baseline) {
+  const std::size_t room = minus_or_zero(memory_limit / 10 * 9, baseline.usage + baseline.roots);
+  return std::max({room / 3, work_of_cycle(baseline) / 16, std::min(least_growth(config), kMiB)});
+}
+
+// Unlike leaks, a quarantine is paid for by healthy programs, so it is kept smaller where it can
+// be.
+std::size_t room_for_quarantine(const Config& config, const Baseline& baseline,
+                                std::size_t growth) {
+  const std::size_t usual =
+      least_growth(config) / 2 + std::min(growth, 16 * work_of_cycle(baseline)) / 16;
+  const std::size_t needed = kRunways * std::min(growth, baseline.freed_meanwhile);
+  return std::clamp<std::size_t>(std::max(usual, needed), 1, growth);
+}
+
+}  // namespace
 
 Pace plan_pace(const Config& config, const Baseline& baseline,
                std::optional<std::size_t> memory_limit) {
-  constexpr std::size_t kNever = SIZE_MAX / 4;
-  const std::size_t least = std::clamp<std::size_t>(config.min_growth, 1, kNever);
-  // Leaks that stay in memory cost each cycle less than live data does, but not nothing.
-  const std::size_t stuck = baseline.usage - std::min(baseline.usage, baseline.live);
-  const std::size_t work = baseline.live + baseline.roots + stuck / 4;
-  std::size_t growth = config.percent ? work / 100 * *config.percent : kNever;
-  // Those that wait for their neighbours to be freed take up the room for new ones, as long as
-  // cycles run no more than a quarter of the time.
-  if (baseline.parks && config.percent) {
-    growth = std::max(
-        {growth / 4, growth - std::min(growth, stuck), std::min(growth, 4 * baseline.runway)});
-  }
-  growth = std::max(least, growth);
-
-  if (memory_limit) {
-    // A third of the room, since the heap goes on growing while a cycle runs. The floor keeps a
-    // heap whose live data fills the limit from being collected without pause.
-    const std::size_t usable = *memory_limit / 10 * 9;
-    const std::size_t room = usable - std::min(usable, baseline.usage + baseline.roots);
-    growth = std::min(growth, std::max({room / 3, work / 16, std::min(least, kMiB)}));
-  }
-  // Unlike leaks, a quarantine is paid for by healthy programs, so it is kept smaller, as long as
-  // cycles run no more than a quarter of the time.
-  const std::size_t usual = least / 2 + std::min(growth, 16 * work) / 16;
+  const std::size_t least = least_growth(config);
+  std::size_t growth = std::max(least, growth_by_percent(config, baseline));
+  if (memory_limit) growth = std::min(growth, growth_under(*memory_limit, config, baseline));
   const std::size_t quarantine =
-      config.quarantine
-          ? std::clamp<std::size_t>(std::max(usual, 4 * std::min(growth, baseline.freed_meanwhile)),
-                                    1, growth)
-          : 0;
+      config.quarantine ? room_for_quarantine(config, baseline, growth) : 0;
   // A cycle that will remove something starts early, so as to end at the goal.
   const std::size_t floor = baseline.usage + quarantine;
   const std::size_t goal = floor + growth;

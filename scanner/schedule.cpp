@@ -8,11 +8,9 @@
 #include "lib/heap/span_pool.h"
 #include "lib/os/limits.h"
 #include "lib/os/log.h"
-#include "scanner/barrier/call_trap.h"
 #include "scanner/cycle.h"
 #include "scanner/ledger.h"
 #include "scanner/live/requests.h"
-#include "scanner/live/server.h"
 #include "scanner/pacer.h"
 #include "scanner/quarantine/quarantine.h"
 #include "scanner/world/stopped_world.h"
@@ -59,24 +57,6 @@ class Schedule {
   }
 
  private:
-  static void run_errand() {
-    Errand* call = mailbox.errand;
-    if (call == nullptr) return;
-    if (mailbox.rests > 0) barrier::disarm_all_threads();
-    if (call->first != nullptr) call->first();
-    const auto make_call = [] {
-      const Errand& asked = *mailbox.errand;
-      const auto [first, second, third, fourth, fifth] = asked.arguments;
-      return os::call(asked.number, first, second, third, fourth, fifth);
-    };
-    call->result = make_call();
-    if (call->result >= 0) call->result = os::call_on_log_relay(make_call);
-    if (call->result >= 0) call->result = live::call_on_server(make_call);
-    mailbox.give_up = false;
-    mailbox.errand = nullptr;
-    os::advance(mailbox.progress);
-  }
-
   // Returns false if the program's last thread has gone without ending the process.
   bool tick() {
     heap::scavenge();
@@ -215,7 +195,7 @@ class Schedule {
     cancelled_in_a_row_ = 0;
     const CycleRecord& record = outcome.record;
     const std::size_t peak = heap::usage() + outcome.removed + outcome.released;
-    const std::size_t runway = peak - std::min(peak, record.heap_at_start);
+    const std::size_t runway = minus_or_zero(peak, record.heap_at_start);
     baseline.roots = record.stacks + record.globals;
     if (purpose == Purpose::kLeaks) return learn_of_leaks(outcome, runway);
     baseline.freed_meanwhile = std::min(runway, outcome.released);
@@ -229,7 +209,7 @@ class Schedule {
     found_leaks_ = is_worth_confirming(config_, record.leaked, record.live);
     removed_leaks_ = outcome.removed > 0;
     if (!record.survey_only) can_remove_ = outcome.can_remove;
-    baseline.usage = outcome.usage_marked - std::min(outcome.usage_marked, outcome.removed);
+    baseline.usage = minus_or_zero(outcome.usage_marked, outcome.removed);
     baseline.live = record.live;
     baseline.runway = runway;
     baseline.parks = can_remove_ && found_leaks_ && config_.mode == Mode::kPark;

@@ -10,6 +10,10 @@ inline constexpr std::size_t kKiB = std::size_t{1} << 10;
 inline constexpr std::size_t kMiB = std::size_t{1} << 20;
 inline constexpr std::size_t kGiB = std::size_t{1} << 30;
 
+constexpr std::size_t minus_or_zero(std::size_t size, std::size_t part) {
+  return size > part ? size - part : 0;
+}
+
 using Nanos = std::int64_t;
 inline constexpr Nanos kMicrosecond = 1'000;
 inline constexpr Nanos kMillisecond = 1'000'000;

@@ -86,7 +86,7 @@ void PageHeap::release_scraps(Range taken, Range dirty) {
   const std::size_t kept = kScrapBytes + active_bytes() / 8 +
                            std::min(2 * taken.size(), kKeptBytes) + regretted_bytes_.get();
   if (const std::size_t scrap = dirty_bytes(); scrap > kept && dirty != taken) {
-    release(std::max(kept, scrap - std::min(scrap, taken.size() - dirty.size())), Occasion::kEarly);
+    release(std::max(kept, minus_or_zero(scrap, taken.size() - dirty.size())), Occasion::kEarly);
   }
 }
 
@@ -101,7 +101,7 @@ void PageHeap::release_unused() {
   // Regret fades to a tenth in eight calls.
   regretted_bytes_.set(regretted_bytes_.get() / 4 * 3);
   const std::size_t dirty = dirty_bytes();
-  release_down_to(dirty - std::min(dirty, fewest_dirty_units_.get() * kUnitSize));
+  release_down_to(minus_or_zero(dirty, fewest_dirty_units_.get() * kUnitSize));
   fewest_dirty_units_.set(dirty_units_.get());
 }
 

@@ -18,8 +18,7 @@ void count_as_quarantined(std::size_t bytes);
 
 // Blocks that a cycle has found to be held are part of it.
 inline std::size_t usage_outside_quarantine() {
-  const std::size_t all = usage();
-  return all - std::min(all, counters.quarantined_bytes.get());
+  return minus_or_zero(usage(), counters.quarantined_bytes.get());
 }
 
 // Frees every quarantined block that parked memory does not point to, whatever else may.

@@ -85,7 +85,7 @@ void Marker::end(Result result) {
 
 // Shared marks cost more to change, so a list, which only one thread can follow, is left to one.
 void Marker::recruit(std::size_t work_done) {
-  constexpr std::size_t kLeastSpans = 8;
+  constexpr std::size_t kLeastSpans = 8;  // A list keeps only one or two grey.
   const bool divisible = has_slices_.get() || lead_.grey.size() >= kLeastSpans ||
                          (lead_.grey.size() > 0 && lead_.grey.front().units >= kWordBits);
   if (help_ == nullptr || work_done < help_->after_bytes || !divisible) return;

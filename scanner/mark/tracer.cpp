@@ -235,6 +235,7 @@ void Tracer::claim_piece(SpanMarks& large) {
 // block's plain pointers on through its size class, and turns a batchful grey. They are all scanned
 // in earnest afterwards.
 void Tracer::run_ahead(const SpanMarks* marks) {
+  // Longer nodes fill a batch soon enough.
   constexpr std::size_t kLongestNode = 256;
   const std::size_t size = marks->slot_size;
   if (size > kLongestNode) return;
@@ -268,7 +269,9 @@ void Tracer::run_ahead(const SpanMarks* marks) {
 }
 
 bool Tracer::step() {
+  // More makes a stop overshoot its deadline, and an idle tracer wait longer for its share.
   constexpr std::size_t kWorkPerStep = 32 * kKiB;
+  // A batch with fewer hides too little of the time that memory takes.
   constexpr std::size_t kStarvedLines = 24;
   if (!large_piece_.empty()) scan_part_of_block(std::exchange(large_piece_, {}), large_block_);
   for (const std::size_t enough = work_ + kWorkPerStep; work_ < enough && large_piece_.empty();) {
@@ -315,7 +318,9 @@ void Tracer::finish() {
 }
 
 void Tracer::rescan(Range pages) {
-  for (Address at = pages.start; at < pages.end; work_ += 256) {
+  // So that the deadline is looked at even where spans have nothing to scan.
+  constexpr std::size_t kWorkPerSpan = 256;
+  for (Address at = pages.start; at < pages.end; work_ += kWorkPerSpan) {
     const heap::MapEntry entry = heap::page_map.at(at);
     Address end = align_down(at, heap::kUnitSize) + heap::kUnitSize;
     if (entry.has_span() && entry.span().size_class == heap::kLargeClass) {

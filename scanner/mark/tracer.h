@@ -74,7 +74,7 @@ class Tracer {
   GreyQueue grey;
 
  private:
-  static constexpr std::size_t kBatch = 128;  // Lines.
+  static constexpr std::size_t kBatch = 128;  // Lines. They and their pointers fit the L1 cache.
   // Most blocks have no more lines than this, and are queued without a branch.
   static constexpr std::size_t kFewLines = 3;
 

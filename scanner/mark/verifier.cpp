@@ -4,6 +4,8 @@
 #include <tuple>
 
 #include "lib/heap/page_set.h"
+#include "lib/os/log.h"
+#include "lib/os/signals.h"
 #include "scanner/mark/chance.h"
 #include "scanner/mark/exactness.h"
 
@@ -90,6 +92,16 @@ Address find_missed_block(const MarkTable& table, FunctionRef<void(roots::Scan)>
   Verifier verifier(table);
   scan_roots([&](Range memory) { verifier.scan(memory); });
   return verifier.finish();
+}
+
+void abort_on_missed_block(const MarkTable& table, FunctionRef<void(roots::Scan)> scan_roots) {
+  const Address missed = find_missed_block(table, scan_roots);
+  if (missed == 0) return;
+  os::warn(Text() << "GLEANER_VERIFY: the mark missed the reachable block " << Hex{missed});
+  const os::SignalAction fatal;
+  os::swap_action(SIGABRT, &fatal, nullptr);
+  os::change_mask(SIG_UNBLOCK, os::signal_bit(SIGABRT));
+  os::call(SYS_tgkill, os::process_id(), os::thread_id(), SIGABRT);
 }
 
 }  // namespace gleaner::scanner

@@ -11,4 +11,7 @@ namespace gleaner::scanner {
 // `scan_roots` passes each root to the function that it is given.
 Address find_missed_block(const MarkTable& table, FunctionRef<void(roots::Scan)> scan_roots);
 
+// For GLEANER_VERIFY: names such a block, and ends the process whatever its handlers are.
+void abort_on_missed_block(const MarkTable& table, FunctionRef<void(roots::Scan)> scan_roots);
+
 }  // namespace gleaner::scanner

@@ -107,7 +107,7 @@ class Parker {
   static void choose_runs() {
     const roots::MappingCounts counts = roots::mapping_counts();
     const std::size_t others = counts.in_use - counts.in_heap;
-    const std::size_t budget = (counts.limit - std::min(counts.limit, others)) / 4;
+    const std::size_t budget = minus_or_zero(counts.limit, others) / 4;
     std::size_t used = counts.in_heap;
     std::sort(runs.begin(), runs.end(),
               [](Range one, Range other) { return one.size() > other.size(); });
@@ -252,8 +252,7 @@ class Parker {
         wholly_parked = pages == span->memory();
       });
       const heap::Census census = span->census();
-      outcome_.removed +=
-          (leaked_before - std::min<std::size_t>(leaked_before, census.leaked)) * span->slot_size;
+      outcome_.removed += minus_or_zero(leaked_before, census.leaked) * span->slot_size;
       count_stuck(*span, census);
       if (wholly_parked && census.in_use == 0 && census.parked > 0) {
         span.make_dormant();

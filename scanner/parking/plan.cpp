@@ -36,7 +36,7 @@ std::size_t shortest_run(std::size_t mappings_used, std::size_t budget) {
   if (mappings_used >= budget) return SIZE_MAX;
   // Four times as long for each eighth of the budget after the first two: up to 16 MiB.
   const std::size_t eighths = mappings_used * 8 / budget;
-  return kPageSize << 2 * (eighths - std::min<std::size_t>(eighths, 1));
+  return kPageSize << 2 * minus_or_zero(eighths, 1);
 }
 
 }  // namespace gleaner::parking

@@ -56,7 +56,7 @@ MappingCounts mapping_counts();
 
 inline std::size_t spare_mappings() {
   const MappingCounts counts = mapping_counts();
-  return counts.limit - std::min(counts.limit, counts.in_use);
+  return minus_or_zero(counts.limit, counts.in_use);
 }
 
 }  // namespace gleaner::roots

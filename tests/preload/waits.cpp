@@ -238,7 +238,6 @@ SCENARIO(polls_keep_time) {
   });
 }
 
-// These are timed by the coarse clock, so they begin at different points of its tick.
 SCENARIO(waits_that_began_before_the_first_stop_keep_time) {
   constexpr int kLongMs = 500;
   constexpr Wait kWaits[] = {
