@@ -106,11 +106,20 @@ bool is_among_ordinary_words(Address at, std::size_t size, Range memory) {
 // Only the words around it can tell whether such a value stands for a segment.
 bool is_ambiguous(Address value, Address block) {
   constexpr std::size_t kUsualHeader = 16;
-  if (block - value <= kMostAmbiguousSize) return true;
+  if (block - value <= kMostAmbiguousSize || block % kUnitSize != 0) return true;
   // For a span's first block it lies in another span, where any block may begin.
-  if (block % kUnitSize != 0) return false;
   const Range slot = heap::block_around(value);
   return !slot.empty() && value - slot.start <= kUsualHeader;
+}
+
+// For the word at `at`, which holds `value`.
+bool stands_for(Address block, Address value, Address at, Range memory) {
+  const std::size_t size = block - value;
+  // Objects point into themselves, as short strings do, and each would keep the next alive.
+  if (size <= kMostAmbiguousSize || heap::block_around(value).contains(at)) {
+    return is_in_segment_table(at, size, memory);
+  }
+  return block % kUnitSize != 0 || !is_among_ordinary_words(at, size, memory);
 }
 
 // Visits the white blocks whose address minus their size is `value`.
@@ -202,11 +211,7 @@ void decode_words(const Index& index, const cpu::Targets& targets, bool segments
     const Address word = word_at(at, memory);
     if (segments && targets.addresses.contains(word)) {
       for_each_segment(index, word, [&](Address block) {
-        const std::size_t size = block - word;
-        if (size <= kMostAmbiguousSize ? is_in_segment_table(at, size, memory)
-                                       : !is_among_ordinary_words(at, size, memory)) {
-          shade(block);
-        }
+        if (stands_for(block, word, at, memory)) shade(block);
       });
       continue;
     }

@@ -124,6 +124,27 @@ TEST_CASE_FIXTURE(TestHeap, "a segment whose elements are aligned to cache lines
   }
 }
 
+TEST_CASE_FIXTURE(TestHeap, "a block's pointer into itself keeps the next one only in a table") {
+  heap::policy.padding = heap::kPaddingFrom<0>;
+  constexpr std::size_t kSize = 512;
+  const Range holder = make(kSize);
+  const Range next = make(kSize);
+  const Address value = next.start - kSize;
+  REQUIRE(heap::block_around(holder.start).contains(value));
+  const auto is_lost_by_own = [&](const Roots& words) {
+    std::ranges::copy(words, pointer_to<Address>(holder.start));
+    TestCycle cycle;
+    cycle.marker.aim(true);
+    cycle.mark({holder.start});
+    return table.at(next.start).is_white(next.start);
+  };
+  // As a short string has it.
+  CHECK(is_lost_by_own({0, value, 11}));
+  CHECK_FALSE(is_lost_by_own({0, value, 0}));
+  CHECK_FALSE(is_lost_by_own({make(kSize / 2).start - kSize / 2, value, 11}));
+  CHECK_FALSE(is_lost_by({holder.start, value, 11}, next));
+}
+
 TEST_CASE_FIXTURE(TestHeap, "an ordinary pointer that lies a large block's size below it is told") {
   heap::policy.padding = heap::kPaddingFrom<0>;
   std::construct_at(&heap::round_sizes);
