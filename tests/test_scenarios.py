@@ -11,6 +11,7 @@ from harness import MIB, MODES, SCENARIOS, TESTS, run, run_scenario
 PARK = ("park",)
 ANYTHING = ""
 PARKS_INSTEAD = "io_uring.*parking leaks from now on"
+RING_WAITS = "on aarch64 a stop ends an inline io_uring_enter"
 
 
 @dataclass
@@ -180,13 +181,14 @@ ALL = [
     Scenario("completed_ring_requests_hold_nothing"),
     Scenario("completed_aio_requests_hold_nothing"),
     Scenario("aio_wait_gathers_every_event"),
-    Scenario("ring_waits_keep_time"),
+    Scenario("ring_waits_keep_time", x86_only=RING_WAITS),
     Scenario("block_pinned_as_it_is_parked_stays_put", modes=PARK),
     # liburing.cpp
-    Scenario("liburing_server_with_idle_connections", may_warn=PARKS_INSTEAD),
-    Scenario("liburing_server_with_a_polling_thread", may_warn=PARKS_INSTEAD),
-    Scenario("liburing_waits_keep_time", may_warn=PARKS_INSTEAD),
-    Scenario("the_programs_signals_interrupt_liburing_waits", may_warn=PARKS_INSTEAD),
+    Scenario("liburing_server_with_idle_connections", may_warn=PARKS_INSTEAD, x86_only=RING_WAITS),
+    Scenario("liburing_server_with_a_polling_thread", may_warn=PARKS_INSTEAD, x86_only=RING_WAITS),
+    Scenario("liburing_waits_keep_time", may_warn=PARKS_INSTEAD, x86_only=RING_WAITS),
+    Scenario("the_programs_signals_interrupt_liburing_waits", may_warn=PARKS_INSTEAD,
+             x86_only=RING_WAITS),
     # retention.cpp
     Scenario("old_pointers_in_freed_blocks"),
     Scenario("old_pointers_in_recycled_blocks"),
@@ -241,7 +243,8 @@ ALL = [
     Scenario("stopped_and_continued_in_any_phase"),
     Scenario("handler_jumps_out_of_a_read"),
     Scenario("handler_switches_to_another_stack"),
-    Scenario("handler_unwinds_to_the_interrupted_code"),
+    Scenario("handler_unwinds_to_the_interrupted_code",
+             x86_only="the clock in the vDSO of aarch64 has no unwind table"),
     # sandboxes.cpp
     Scenario("setuid_reaches_every_thread", root=True),
     Scenario("dropped_capabilities_reach_every_thread", root=True),

@@ -2,6 +2,8 @@
 #include <sys/epoll.h>
 #include <sys/socket.h>
 
+#include <cctype>
+
 #include "tests/preload/scenario.h"
 
 namespace {
@@ -34,8 +36,8 @@ void expect_each_signal_to_end_a_read() {
   snprintf(path, sizeof path, "/proc/self/task/%d/syscall", sleeper.load());
   const int call = open(path, O_RDONLY);
   const auto in_read = [&] {
-    char text[256];
-    return pread(call, text, sizeof text, 0) > 2 && memcmp(text, "0 ", 2) == 0;
+    char text[256] = {};
+    return pread(call, text, sizeof text - 1, 0) > 2 && isdigit(text[0]) && atol(text) == SYS_read;
   };
   repeat_while_collecting([&](std::size_t turn) {
     AWAIT(in_read());
