@@ -149,7 +149,7 @@ CASE(signal_handlers) {
 #endif
 #define MISLEADING(name, directives)                                                      \
   extern "C" void name();                                                                 \
-  asm(".pushsection .text\n.type " #name ", @function\n" #name                            \
+  asm(".pushsection .text\n.globl " #name "\n.type " #name ", @function\n" #name          \
       ":\n.cfi_startproc\n" ENTER directives LOSE_AND_RETURN ".cfi_endproc\n.size " #name \
       ", .-" #name "\n.popsection")
 MISLEADING(frame_far_away, ".cfi_def_cfa_offset 0x7000000");

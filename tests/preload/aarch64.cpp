@@ -12,6 +12,8 @@ asm(R"(
   .pushsection .text
   .arch_extension sve
   .balign 4
+  // The linker gets the address of a local symbol wrong if it is taken through the GOT.
+  .globl hold_in_saved_registers, hold_in_scratch_registers, hold_in_neon, hold_in_sve
   .macro spin
     mov w0, #1
     stlr w0, [x1]

@@ -94,7 +94,8 @@ SCENARIO(old_pointers_in_dead_frames_of_an_idle_thread) {
 
 SCENARIO(old_pointers_on_a_dead_threads_stack) {
   leak_with([](char** blocks) {
-    on_another_thread([&] { copy_to_a_deep_frame(blocks); });
+    // gleaner sees a thread end only if it has allocated.
+    on_another_thread([&] { allocate_afresh(), copy_to_a_deep_frame(blocks); });
   }).expect_gone();
 }
 
