@@ -10,7 +10,7 @@ root_include = include_directories('.', 'include')
 # The library runs before main and inside other people's locks, with nothing but glibc beside it.
 library_args = ['-fno-exceptions', '-fno-rtti', '-fno-threadsafe-statics', '-fno-plt',
   '-fasynchronous-unwind-tables', '-ftls-model=initial-exec', '-U_FORTIFY_SOURCE',
-  '-U_FILE_OFFSET_BITS', '-fdata-sections']
+  '-U_FILE_OFFSET_BITS']
 
 core_sources = []
 subdir('lib')
@@ -31,7 +31,6 @@ libgleaner = shared_library('gleaner', interpose_sources,
   dependencies: core_dep, cpp_args: library_args,
   gnu_symbol_visibility: 'inlineshidden', link_language: 'c', link_depends: [export_map, old_pthread],
   link_args: ['-Wl,--version-script=' + export_map, '-Wl,-z,now,-z,relro,-z,nodelete', '-static-libgcc',
-    '-Wl,--sort-section=alignment',  # Small variables share pages: fewer faults at start-up and fork.
     old_pthread.full_path()],
   install: true)
 install_headers('include/gleaner.h')
