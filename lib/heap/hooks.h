@@ -72,14 +72,16 @@ template <std::size_t kFrom>
 inline constexpr Padding kPaddingFrom{kFrom, kClassByRequest<kFrom>.data()};
 inline constexpr Padding kNoPadding = kPaddingFrom<SIZE_MAX>;
 
-struct Policy {
+// Laid out so that what malloc reads never starts a page, where it would fight every page-aligned
+// block for one set of the cache: see the benchmark blocks-1k-32k.
+struct alignas(256) Policy {
+  std::array<ClassPolicy, kClassCount> classes{};
   Padding padding = kNoPadding;  // Set before the first allocation.
   bool quarantines = false;      // Set before the first allocation too.
   Relaxed<std::size_t> attention{SIZE_MAX};
   Relaxed<std::size_t> quarantine_budget{SIZE_MAX};
   // Of being sampled, for each byte of a slot. Zero until sampling starts, and then fixed.
   Relaxed<Chance> chance_per_byte;
-  std::array<ClassPolicy, kClassCount> classes{};
 
   [[nodiscard]] std::size_t padded(std::size_t bytes) const {
     return bytes + (bytes >= padding.from ? 1 : 0);
