@@ -35,23 +35,6 @@ void free_pinned(void* pointer) {
   if (state_at(page_map.at(block).span(), block)->get() != State::kPinned) deallocate(pointer);
 }
 
-constexpr std::size_t kLeastToCreep = 128;
-
-// The usable size of a class with an eighth to spare, and which is 5/4 or 7/4 of a power of two.
-// Buffers that double are never in those, so they are not taken for growing when they are trimmed.
-std::size_t with_room(std::size_t bytes) {
-  const std::size_t least = bytes + bytes / 8;
-  const std::size_t quarter = std::bit_floor(least) / 4;
-  return policy.usable(align_up(least - quarter, 2 * quarter) + quarter);
-}
-
-// For a request that fits in the block. Programs trim their buffers to get the memory back.
-bool is_worth_keeping(std::size_t usable, std::size_t bytes) {
-  if (usable > kMaxTinySize) return bytes > usable / 2;
-  return usable - bytes < std::max(2 * kMinAlignment, usable / 8) ||
-         (bytes > kLeastToCreep && with_room(bytes) >= usable);
-}
-
 // Another allocator's block has a size that we cannot know, so as much is copied as can be read.
 void* adopt(void* pointer, std::size_t bytes) {
   if (const Address block = address_of(pointer); heap_range().contains(block)) {
@@ -181,10 +164,10 @@ void* reallocate(void* pointer, std::size_t bytes) {
   if (usable > kMaxSmallSize && bytes > kMaxSmallSize) [[unlikely]] {
     return reallocate_large(Range::sized(address_of(pointer), usable), bytes);
   }
-  if (bytes <= usable && is_worth_keeping(usable, bytes)) return pointer;
+  if (bytes <= usable && bytes + kMinAlignment > usable / 2) return pointer;
   // A block that has outgrown its slot by a little will do so again: leave it room.
-  const bool creeping = bytes > usable && bytes - usable < usable / 4 && bytes > kLeastToCreep;
-  void* block = allocate(creeping && bytes < kMaxSmallSize / 2 ? with_room(bytes) : bytes);
+  const bool creeping = bytes > usable && bytes - usable < usable / 4 && bytes > 128;
+  void* block = allocate(creeping && bytes < kMaxSmallSize / 2 ? usable + usable / 2 : bytes);
   if (block == nullptr) return bytes <= usable ? pointer : nullptr;
   std::memcpy(block, pointer, std::min(bytes, usable));
   live.state != nullptr ? release(address_of(pointer), live) : free_slowly(pointer);

@@ -343,25 +343,6 @@ TEST_CASE_FIXTURE(EmptyHeap, "realloc of another allocator's block copies what c
   deallocate(block);
 }
 
-TEST_CASE_FIXTURE(EmptyHeap, "a block that creeps seldom moves, and a trimmed one gets smaller") {
-  for (const Padding padding : {kNoPadding, kPaddingFrom<256>, kPaddingFrom<0>}) {
-    policy.padding = padding;
-    void* block = allocate(256);
-    int moves = 0;
-    for (std::size_t bytes = 256; bytes < 64 * kKiB; ++bytes) {
-      void* const before = std::exchange(block, reallocate(block, bytes));
-      moves += block != before ? 1 : 0;
-    }
-    CHECK(moves <= 2 * 8 + 1);
-    deallocate(block);
-    for (std::size_t bytes = 128; bytes < kMaxTinySize; bytes *= 2) {
-      block = reallocate(allocate(bytes - 1), bytes / 8 * 5);
-      CHECK(usable_size(block) == size_granted(bytes / 8 * 5, 1));
-      deallocate(block);
-    }
-  }
-}
-
 TEST_CASE_FIXTURE(EmptyHeap, "a large block is resized in place, and then counts as new") {
   void* block = allocate(2 * kMiB);
   CHECK(reallocate(block, kMiB) == block);
