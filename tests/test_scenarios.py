@@ -206,7 +206,7 @@ ALL = [
     Scenario("every_new_and_delete"),
     Scenario("new_handler_and_bad_alloc"),
     Scenario("overflow_and_exhaustion_give_enomem"),
-    Scenario("huge_pages_are_guessed_only_for_the_middle_of_a_long_block", stress=False),
+    Scenario("long_block_used_here_and_there_stays_small", stress=False),
     Scenario("blocks_freed_by_another_thread"),
     Scenario("deep_bound_plugin"),
     Scenario("dlopen_honours_the_callers_search_path"),

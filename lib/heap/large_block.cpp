@@ -145,10 +145,9 @@ void* allocate_large(const LargeRequest& request) {
                                .zeroed = request.zeroed || new_block_needs_scrubbing()});
   };
   const bool possible = units <= kMaxUnits && request.alignment <= os::kMaxHeapBytes;
-  const Address block = !possible ? 0
-                        : request.will_be_filled
-                            ? create(Density::kDense)
-                            : with_learnt_density(units * kUnitSize, request.zeroed, create);
+  const Address block = !possible                ? 0
+                        : request.will_be_filled ? create(Density::kDense)
+                                                 : with_learnt_density(units * kUnitSize, create);
   if (block == 0) {
     errno = ENOMEM;
     return nullptr;

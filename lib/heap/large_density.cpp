@@ -40,25 +40,9 @@ void begin_trial(Range block) {
   sample.set(start);
 }
 
-// Many programs make all their long blocks before they touch any, which leaves nothing to learn
-// from. But what malloc returns has to be written before it is read, as a rule from one end, so
-// huge pages in the middle waste little. calloc's zeros are often used here and there.
-void guess_dense(Range block) {
-  // The most that wrong guesses can add to a process.
-  constexpr std::size_t kMostGuessed = 512 * kMiB;
-  static constinit Relaxed<std::size_t> guessed;
-  if (block.size() < kChunkSize) return;
-  const Range middle{align_up(block.start + kMiB, kChunkSize),
-                     align_down(block.end - kMiB, kChunkSize)};
-  if (middle.empty() || guessed.get() + middle.size() > kMostGuessed) return;
-  guessed.add(middle.size());
-  page_heap.change_density(middle, Density::kDense);
-}
-
 }  // namespace
 
-Address with_learnt_density(std::size_t bytes, bool is_calloc,
-                            FunctionRef<Address(Density)> create) {
+Address with_learnt_density(std::size_t bytes, FunctionRef<Address(Density)> create) {
   if (bytes < kSampleBytes || page_heap.has_dirty_run(bytes / kUnitSize) ||
       !os::may_make_unusual_calls()) {
     return create(Density::kSparse);
@@ -71,7 +55,6 @@ Address with_learnt_density(std::size_t bytes, bool is_calloc,
   const bool is_long = bytes >= 2 * kChunkSize;
   const Address block = create(seems_dense && is_long ? Density::kDense : Density::kSparse);
   if (block == 0) return 0;
-  if (!seems_dense && !is_calloc) guess_dense(Range::sized(block, bytes));
   begin_trial(Range::sized(block, bytes));
   return block;
 }

@@ -8,7 +8,6 @@
 namespace gleaner::heap {
 
 // Returns what `create` does: the address of a new block of `bytes`, or 0.
-Address with_learnt_density(std::size_t bytes, bool is_calloc,
-                            FunctionRef<Address(Density)> create);
+Address with_learnt_density(std::size_t bytes, FunctionRef<Address(Density)> create);
 
 }  // namespace gleaner::heap

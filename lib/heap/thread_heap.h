@@ -45,6 +45,7 @@ class alignas(64) Bin {
   [[gnu::always_inline]] void remember(Address block, SlotState& state) {
     *top_++ = {block, &state};
     state.set(State::kCached);
+    keep_visible(block);  // For [pointer-until-state].
   }
 
   // For a bin whose window is used up. Returns null if memory is exhausted.

@@ -4,9 +4,7 @@
 #include <link.h>
 #include <malloc.h>
 
-#include <fstream>
 #include <new>
-#include <string>
 
 #include "tests/preload/scenario.h"
 
@@ -185,33 +183,12 @@ SCENARIO(overflow_and_exhaustion_give_enomem) {
   CHECK(intact(block, 100, 1));
 }
 
-// Whether the kernel has been asked for huge pages there.
-static bool wants_huge_pages(const char* address) {
-  std::ifstream mappings("/proc/self/smaps");
-  bool inside = false;
-  for (std::string line; std::getline(mappings, line);) {
-    char* rest = nullptr;
-    const std::uintptr_t start = strtoull(line.c_str(), &rest, 16);
-    const auto wanted = reinterpret_cast<std::uintptr_t>(address);
-    if (*rest == '-') inside = start <= wanted && wanted < strtoull(rest + 1, nullptr, 16);
-    if (inside && line.starts_with("VmFlags:")) return line.find(" hg") != std::string::npos;
-  }
-  return false;
-}
-
-SCENARIO(huge_pages_are_guessed_only_for_the_middle_of_a_long_block) {
-  if (!on_gleaner() || access("/sys/kernel/mm/transparent_hugepage", F_OK) != 0) {
-    return leak_and_collect();
-  }
-  constexpr std::size_t kSize = 64 << 20;
-  auto* buffer = static_cast<char*>(malloc(kSize));
-  CHECK(wants_huge_pages(buffer + kSize / 4));
-  CHECK(!wants_huge_pages(buffer) && !wants_huge_pages(buffer + kSize - 1));
-  auto* table = static_cast<char*>(calloc(1, kSize));
-  CHECK(!wants_huge_pages(table + kSize / 4));
-  auto* reserve = static_cast<char*>(malloc(8 * kSize));
-  CHECK(!wants_huge_pages(reserve + kSize));
-  for (char* block : {buffer, table, reserve}) free(block);
+SCENARIO(long_block_used_here_and_there_stays_small) {
+  constexpr std::size_t kSize = 256 * kMiB;
+  const std::size_t before = resident_bytes();
+  auto* block = static_cast<volatile char*>(malloc(kSize));
+  for (std::size_t at = 0; at < kSize; at += kMiB) block[at] = 1;
+  CHECK(!on_gleaner() || resident_bytes() < before + kSize / 16);
   leak_and_collect();
 }
 
