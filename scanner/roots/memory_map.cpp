@@ -41,6 +41,15 @@ void classify(Mapping& mapping, std::uint64_t offset, std::string_view name) {
                               (mapping.shared && !mapping.writable && !is_shared_memory(name));
 }
 
+// A library is laid out for the CPU's largest pages, and the loader leaves what follows its code
+// inaccessible. A process that has changed its user could not read that, and would never collect.
+bool is_gap_in_library(const Mapping& mapping, const Mapping& before) {
+  return cpu::kLargestPageSize > kPageSize && mapping.memory.size() < 2 * cpu::kLargestPageSize &&
+         mapping.of_file && !mapping.readable && !mapping.writable && !mapping.shared &&
+         before.inode == mapping.inode && before.memory.end == mapping.memory.start &&
+         before.readable && !before.writable;
+}
+
 std::size_t limit_on_mappings() {
   constexpr std::size_t kUsualLimit = 65530;
   const os::OpenFile limit("sys/vm/max_map_count", O_RDONLY, process_files.proc);
@@ -149,7 +158,11 @@ bool MemoryMap::query() {
 }
 
 bool MemoryMap::read(bool learn_custom_pages) {
-  return (!learn_custom_pages && query()) || parse_listing(learn_custom_pages);
+  if ((learn_custom_pages || !query()) && !parse_listing(learn_custom_pages)) return false;
+  for (std::size_t index = 1; index < mappings_.size(); ++index) {
+    mappings_[index].holds_no_pointers |= is_gap_in_library(mappings_[index], mappings_[index - 1]);
+  }
+  return true;
 }
 
 bool MemoryMap::parse_listing(bool learn_custom_pages) {
