@@ -11,7 +11,7 @@ from harness import MIB, MODES, SCENARIOS, TESTS, run, run_scenario
 PARK = ("park",)
 ANYTHING = ""
 PARKS_INSTEAD = "io_uring.*parking leaks from now on"
-RING_WAITS = "on aarch64 a stop ends an inline io_uring_enter"
+RING_WAITS = "on aarch64 a stop ends a wait in io_uring_enter"
 
 
 @dataclass
@@ -93,7 +93,7 @@ ALL = [
     Scenario("getaddrinfo_a_thread"),
     Scenario("posix_aio_thread"),
     Scenario("c11_thread"),
-    Scenario("io_uring_workers_never_answer"),
+    Scenario("io_uring_workers_never_answer", x86_only=RING_WAITS),
     Scenario("threads_start_and_exit_mid_cycle"),
     Scenario("threads_are_cancelled_mid_cycle"),
     Scenario("thread_with_a_minimal_stack"),

@@ -68,9 +68,6 @@ class Ring {
     auto& head = counter(layout_.cq_off.head);
     while (head == counter(layout_.cq_off.tail)) {
       const long result = calls(SYS_io_uring_enter, {file_, 0, 1, IORING_ENTER_GETEVENTS});
-#ifdef __aarch64__
-      if (result == -EINTR) continue;  // Only an inline call fails like this, as promises.md says.
-#endif
       CHECK(result == 0);
     }
     const auto* results = reinterpret_cast<io_uring_cqe*>(rings_ + layout_.cq_off.cqes);
