@@ -11,8 +11,7 @@ namespace {
 
 using barrier::unscanned;
 
-// After this many the program is slowed, and after the most the remark takes as long as it needs.
-constexpr int kSetbacksBeforeSlowing = 2;
+// From the first the program is slowed, and after this many the remark takes as long as it needs.
 constexpr int kMostSetbacks = 8;
 constexpr int kMostFailedStops = 3;
 
@@ -86,9 +85,9 @@ Marking::Result Marking::clean(const Barrier& barrier) {
 // A program that dirties pages as fast as we clean them runs only in slices, which are shorter
 // after each setback.
 Marking::Result Marking::trace_beside_program() {
-  if (setbacks_ < kSetbacksBeforeSlowing) return trace(kForever);
+  if (setbacks_ == 0) return trace(kForever);
   const Nanos target = request_.config.pause;
-  const Nanos slice = std::max(2 * target >> setbacks_, kShortestSlice);
+  const Nanos slice = std::max(target >> setbacks_, kShortestSlice);
   for (;;) {
     if (const Result result = trace(os::now() + slice); result != Result::kOutOfTime) return result;
     const world::StoppedWorld stopped;
@@ -129,11 +128,12 @@ Marking::Result Marking::finish_in(const world::StoppedWorld& stopped, const Bar
   // Where stopping, listing and the roots alone overrun the target, trying again would not help.
   // An eighth is kept for the step in progress, and for letting the threads go.
   const Nanos target = request_.config.pause;
-  const Nanos time_to_list = os::now() - stopped.began();
+  // A listing that has cleaned is not wasted, however little follows it.
+  const Nanos time_at_stake = barrier.listing_cleans ? 0 : os::now() - stopped.began();
   const auto deadline = [&](Nanos reserved) {
     if (may_overrun) return kForever;
     return std::max(stopped.began() + target * 7 / 8 - reserved,
-                    os::now() + std::max({target / 4, root_time, time_to_list}));
+                    os::now() + std::max({target / 4, root_time, time_at_stake}));
   };
   if (const Result traced = trace(deadline(root_time)); traced != Result::kDone) return traced;
   const Nanos before_roots = os::now();
