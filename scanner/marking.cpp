@@ -138,7 +138,8 @@ Marking::Result Marking::trace(Nanos deadline) {
   // Starting and ending a thread takes about as long as a tenth of this.
   const std::size_t alone = request_.config.stress ? 256 * kKiB : 4 * kMiB;
   const auto wanted = [&] { return threads_wanted(); };
-  const Marker::Help help{wanted, alone};
+  // A thread that has been held back for a moment must not then wait for a helper's time slice.
+  const Marker::Help help{wanted, alone, !request_.forced && !world_is_stopped_};
   const Marker::Result result =
       marker_.trace(unscanned, deadline, deadline == kForever ? &help : nullptr);
   record_.background_cpu = marker_.helpers_cpu();

@@ -113,7 +113,11 @@ void Marker::work_until_done(Tracer& tracer) {
     if (tracer.work() < next_check) continue;
     next_check = tracer.work() + kWorkBetweenChecks;
     if (give_up_ || (deadline_ != kForever && os::now() > deadline_)) end(Result::kStopped);
-    if (&tracer == &lead_) recruit(tracer.work() - work_before);
+    if (&tracer == &lead_) {
+      recruit(tracer.work() - work_before);
+    } else if (helpers_give_way_) {
+      os::call(SYS_sched_yield);
+    }
   }
   tracer.finish();
 }
@@ -141,6 +145,7 @@ Marker::Result Marker::trace(heap::PageSet& pages, Nanos deadline, const Help* h
   pages_ = &pages;
   deadline_ = deadline;
   help_ = help;
+  helpers_give_way_ = help != nullptr && help->gives_way;
   next_run_ = 0;
   has_slices_.set(true);
   idle_.set(0);

@@ -18,6 +18,7 @@ class Marker {
   struct Help {
     FunctionRef<std::size_t()> threads_wanted;  // The caller's included. Asked now and then.
     std::size_t after_bytes;                    // Less work than this is done alone.
+    bool gives_way = false;  // Helpers use only the time that other threads leave.
   };
   enum class Result { kDone, kStopped, kFaulted };
 
@@ -63,6 +64,7 @@ class Marker {
   heap::PageSet* pages_ = nullptr;
   Nanos deadline_ = kForever;
   const Help* help_ = nullptr;
+  bool helpers_give_way_ = false;
 
   os::Mutex mutex_;  // For the rest.
   std::size_t next_run_ = 0;
