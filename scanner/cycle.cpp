@@ -117,7 +117,9 @@ class Cycle {
     const Mode mode = choose_mode();
     const Disposal reclaim =
         request_.config.poison ? Disposal::kPoisonAndReclaim : Disposal::kReclaim;
-    leaks::before_sweep(table, mode);
+    // A program that grows this fast is about to be held back for the sweep.
+    const bool in_a_hurry = record_.heap_at_end > record_.heap_at_start / 8 * 9;
+    leaks::before_sweep(table, mode, in_a_hurry);
     const Tally tally = sweep(table, mode == Mode::kReclaim ? reclaim : Disposal::kMarkLeaked);
     leaks::after_sweep(tally);
     record_.leaked = tally.lost;

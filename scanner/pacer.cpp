@@ -61,7 +61,7 @@ Pace plan_pace(const Config& config, const Baseline& baseline,
   const std::size_t floor = baseline.usage + quarantine;
   const std::size_t goal = floor + growth;
   const std::size_t trigger = goal - (baseline.leaking ? std::min(baseline.runway, growth / 2) : 0);
-  const bool holds_back = baseline.leaking || baseline.releasing;
+  const bool holds_back = baseline.leaking || baseline.expects_garbage;
   return {.grown = std::min(trigger, floor + least),
           .trigger = trigger,
           .hold_back = holds_back ? goal + std::max(growth / 2, 4 * kMiB) : SIZE_MAX,

@@ -18,9 +18,8 @@ struct Baseline {
   bool parks = false;      // Leaks that stayed in memory may yet leave.
   bool leaking = false;    // It found a good part of the growth to be garbage, and could remove it.
 
-  // From the last cycle for the quarantine.
-  std::size_t freed_meanwhile = 0;
-  bool releasing = false;  // The next can be expected to work too.
+  std::size_t freed_meanwhile = 0;  // While the last cycle for the quarantine ran.
+  bool expects_garbage = false;     // By the settings, and cycles are working.
 };
 
 // The first three are levels of heap usage, with room for a full quarantine.

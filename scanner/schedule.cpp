@@ -71,7 +71,11 @@ class Schedule {
   }
 
   void replan() {
+    const bool held_back = pace_.hold_back != SIZE_MAX;
     pace_ = plan_pace(config_, baseline, memory_limit_);
+    // A program that is far over the level when it is first set would be brought to a halt.
+    if (!held_back) least_hold_back_ = heap::usage();
+    pace_.hold_back = std::max(pace_.hold_back, least_hold_back_);
     mailbox.hold_back_level.set(pace_.hold_back);
     mailbox.headroom.set(pace_.headroom);
     heap::policy.quarantine_budget.set(pace_.quarantine);
@@ -147,9 +151,9 @@ class Schedule {
     const auto on_progress = [] { wake_waiters(); };
     const auto is_holding_back = [&] { return heap::usage() >= pace_.hold_back; };
     const CycleStart start{trigger(purpose, forced)};
-    baseline.releasing = cancelled_in_a_row_ == 0 &&
-                         (purpose == Purpose::kQuarantine ||
-                          (baseline.releasing && heap::counters.quarantined_bytes.get() > 0));
+    baseline.expects_garbage = cancelled_in_a_row_ == 0 &&
+                               (heap::counters.quarantined_bytes.get() >= pace_.quarantine / 8 ||
+                                (config_.mode == Mode::kReclaim && can_remove_));
     replan();
     mailbox.in_cycle.set(true);
     heap::policy.attention.set(pace_.hold_back);
@@ -172,6 +176,7 @@ class Schedule {
     const CycleOutcome outcome = run_cycle(request);
     mailbox.in_cycle.set(false);
     learn_from(purpose, outcome);
+    least_hold_back_ = outcome.record.survey_only ? heap::usage() : 0;
     replan();
     enter_in_ledger(request, outcome, start);
     wake_waiters();
@@ -187,7 +192,7 @@ class Schedule {
         rest = std::clamp(rest * 2, kMillisecond, longest);
         ++cancelled_in_a_row_;
       }
-      baseline.leaking = baseline.releasing = false;
+      baseline.leaking = baseline.expects_garbage = false;
       return;
     }
     // The program runs for at least as long as it was stopped, even with cycles back to back.
@@ -224,7 +229,8 @@ class Schedule {
   int cancelled_in_a_row_ = 0;
   bool found_leaks_ = false;
   bool removed_leaks_ = false;  // Since the last cycle for the quarantine.
-  Pace pace_;
+  std::size_t least_hold_back_ = 0;
+  Pace pace_{.hold_back = SIZE_MAX};
 };
 
 }  // namespace

@@ -73,7 +73,8 @@ def warm_memory(mib: float) -> None:
     """A virtual machine gives idle memory back to its host, and the next run to touch it pays."""
     flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | mmap.MAP_POPULATE
     size = int(mib + 1) << 20
-    # Small pages come from scraps first, which leaves every huge page cold.
-    with mmap.mmap(-1, size, flags=flags), mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE) as huge:
+    with mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE) as huge:
         huge.madvise(mmap.MADV_HUGEPAGE)
         huge[::mmap.PAGESIZE] = bytes(size // mmap.PAGESIZE)
+    # Small pages come from the kernel's scraps first.
+    mmap.mmap(-1, size, flags=flags).close()

@@ -24,7 +24,7 @@ void for_each_condemned(std::span<Tracked> all, Sites& sites, Visit visit) {
 }  // namespace
 
 void examine_condemned(const scanner::MarkTable& table, std::span<Tracked> all, Sites& sites,
-                       bool thorough) {
+                       bool thorough, bool in_a_hurry) {
   bool traces = thorough;
   bool matches = false;
   suspects.clear();
@@ -38,7 +38,7 @@ void examine_condemned(const scanner::MarkTable& table, std::span<Tracked> all, 
   constexpr int kRestPerWork = 50;
   static constinit Nanos next_trace = 0;
   const Nanos start = os::now();
-  traces = traces && (thorough || start >= next_trace);
+  traces = traces && (thorough || (start >= next_trace && !in_a_hurry));
   if (traces) {
     count_pointers_from_lost(table, {suspects.begin(), suspects.size()});
     next_trace = start + (os::now() - start) * kRestPerWork;

@@ -9,6 +9,6 @@ namespace gleaner::leaks {
 // Unless `thorough`, offsets are not looked for, and a site that has been traced often is taken to
 // go on as before.
 void examine_condemned(const scanner::MarkTable& table, std::span<Tracked> all, Sites& sites,
-                       bool thorough);
+                       bool thorough, bool in_a_hurry);
 
 }  // namespace gleaner::leaks

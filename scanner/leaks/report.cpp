@@ -140,9 +140,9 @@ bool is_exiting() { return exit_began != 0; }
 
 void after_survey(const scanner::MarkTable& table) { tracker.judge(table, false); }
 
-void before_sweep(const scanner::MarkTable& table, Mode mode) {
+void before_sweep(const scanner::MarkTable& table, Mode mode, bool in_a_hurry) {
   tracker.judge(table, true);
-  examine_condemned(table, tracker.all(), sites, was_asked);
+  examine_condemned(table, tracker.all(), sites, was_asked, in_a_hurry);
   for (const Tracked& tracked : tracker.all()) {
     if (tracked.fate == Tracked::Fate::kCondemned && life.sweep_is_comparable) {
       sites.calibration().add_sample(tracked);

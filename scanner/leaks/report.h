@@ -31,7 +31,7 @@ bool is_exiting();
 // Whether any leak, however small, is worth confirming.
 bool is_report_wanted();
 void after_survey(const scanner::MarkTable& table);  // If the cycle ends there.
-void before_sweep(const scanner::MarkTable& table, Mode mode);
+void before_sweep(const scanner::MarkTable& table, Mode mode, bool in_a_hurry);
 void after_sweep(const scanner::Tally& tally);
 void after_cycle(const scanner::CycleRequest& request, const scanner::CycleOutcome& outcome,
                  bool is_last);
