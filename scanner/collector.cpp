@@ -181,7 +181,7 @@ void configure(const Config& config) {
   live::beacon.invalid_frees = &heap::counters.invalid_frees;
   const bool trusts_mark = config.mode == Mode::kReclaim || config.mode == Mode::kReport;
   reads_absent_shared_pages = trusts_mark;
-  mark_must_be_exact = trusts_mark || config.quarantine || (has_work() && !config.report.empty());
+  mark_must_be_exact = trusts_mark || (config.mode != Mode::kOff && !config.report.empty());
   missed_pointer_does_harm = config.mode == Mode::kReclaim || config.quarantine;
   if (trusts_mark) heap::policy.padding = heap::kPaddingFrom<0>;
   if (trusts_mark || config.quarantine) always_scrub_up_to(kKiB);

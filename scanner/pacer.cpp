@@ -38,14 +38,14 @@ std::size_t growth_under(std::size_t memory_limit, const Config& config, const B
   return std::max({room / 3, work_of_cycle(baseline) / 16, std::min(least_growth(config), kMiB)});
 }
 
-// Unlike leaks, a quarantine is paid for by healthy programs, so it is kept smaller where it can
-// be.
+// Unlike leaks, a quarantine is paid for by healthy programs, so it is kept much smaller. More than
+// twice the usual saved the real programs little time, and doubled the memory of several.
 std::size_t room_for_quarantine(const Config& config, const Baseline& baseline,
                                 std::size_t growth) {
   const std::size_t usual =
       least_growth(config) / 2 + std::min(growth, 16 * work_of_cycle(baseline)) / 16;
   const std::size_t needed = kRunways * std::min(growth, baseline.freed_meanwhile);
-  return std::clamp<std::size_t>(std::max(usual, needed), 1, growth);
+  return std::clamp<std::size_t>(std::clamp(needed, usual, 2 * usual), 1, growth);
 }
 
 }  // namespace

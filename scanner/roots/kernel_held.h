@@ -15,7 +15,9 @@ void hold_for_timer(Address timer, Address value);
 void hold_for_queue(int queue, Address value);
 
 // Looking into every write is worth its cost only where the mark must be exact.
-inline bool tracks_transit() { return scanner::mark_must_be_exact; }
+inline bool tracks_transit() {
+  return scanner::mark_must_be_exact || scanner::missed_pointer_does_harm;
+}
 
 // Bytes on their way through a pipe, a socket or a signal queue. Any pointers in them are kept
 // until they are seen to arrive, or until many more have followed.

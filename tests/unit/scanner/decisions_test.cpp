@@ -163,7 +163,7 @@ TEST_CASE("the quarantine holds half the least growth, and a sixteenth of the he
   CHECK(plan_pace(config, baseline, {}).quarantine == 108 * kMiB);
 }
 
-TEST_CASE("the quarantine of a program that frees fast grows, but not past the headroom") {
+TEST_CASE("the quarantine of a program that frees fast grows, to twice the usual at most") {
   Config config = defaults();
   config.quarantine = true;
   const auto budget = [&](std::size_t freed_meanwhile) {
@@ -172,8 +172,8 @@ TEST_CASE("the quarantine of a program that frees fast grows, but not past the h
     return plan_pace(config, baseline, {}).quarantine / kMiB;
   };
   CHECK(budget(10 * kMiB) == 108);
-  CHECK(budget(100 * kMiB) == 400);
-  CHECK(budget(kGiB) == 1600);
+  CHECK(budget(40 * kMiB) == 160);
+  CHECK(budget(kGiB) == 216);
 }
 
 TEST_CASE("whatever the settings, the levels are in order and a wait is short") {
