@@ -38,12 +38,13 @@ def draw(workload: str, timelines: dict[str, list[Moment]], file: Path) -> None:
         rows = "".join(" ".join(map(str, moment)) + "\n" for moment in moments)
         script += f"$peer{index} << END\n{rows}END\n"
 
-    def curves(column: int) -> str:
+    def curves(column: int, style: str) -> str:
         names = (name.replace("'", "''") for name in timelines)
-        return ", ".join(f"$peer{index} using 1:{column} with lines linewidth 1.5 title '{name}'"
+        return ", ".join(f"$peer{index} using 1:{column} with {style} title '{name}'"
                          for index, name in enumerate(names))
 
-    script += LAYOUT.format(workload=workload, resident=curves(2), slowest=curves(3),
+    script += LAYOUT.format(workload=workload, resident=curves(2, "lines linewidth 2"),
+                            slowest=curves(3, "points pointtype 7 pointsize 0.4"),
                             seconds=max(moments[-1].seconds for moments in timelines.values()))
     drawn = subprocess.run(["gnuplot"], input=script, capture_output=True, text=True)
     if drawn.returncode != 0:
