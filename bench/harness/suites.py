@@ -116,7 +116,8 @@ def collector_workload(kind: str, skip: int, live_mib: int, threads: int, scale:
         return peer.library == GLEANER or kind == "grow" or bool(peer.library) == (skip < 100)
 
     label = f"{kind}-skip{skip}" if kind == "requests" else kind
-    return Workload(f"{label}/{live_mib}M/{threads}t", run, suits, expected_mib=min(4 * live_mib, live_mib + 4096))
+    return Workload(f"{label}/{live_mib}M/{threads}t", run, suits,
+                    expected_mib=min(4 * live_mib, live_mib + 4096))
 
 
 def collector(sizes: Sizes) -> Iterator[Workload]:

@@ -18,5 +18,7 @@ unit_sources = files(
 subdir('report')
 subdir('sampling')
 
+# Debian describes it only to CMake.
+meson.get_compiler('cpp').has_header('doctest/doctest.h', required: true)
 executable('unit-tests', unit_sources,
-  dependencies: [core_dep, dependency('doctest'), dependency('threads')])
+  dependencies: [core_dep, dependency('threads')])
