@@ -1,5 +1,5 @@
 #!/bin/bash
-# soak needs: swi-prolog-core
+# needs: swi-prolog-core
 # Threads that assert, retract and table, on stacks that grow by realloc.
 source "$(dirname "$0")/../workload.bash"
 
