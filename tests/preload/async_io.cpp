@@ -48,7 +48,7 @@ void expect_fixed_read_arrives(Ring& ring, const Hidden& buffer) {
 void expect_collection_beside_ring(Ring::Calls setup) {
   Ring ring(setup);
   ring.calls = inline_call;
-  const Pipe channel;
+  const RingChannel channel;
   const Hidden awaited =
       given_away([&](char* pages) { ring.submit(IORING_OP_READ, channel.reader, pages, 1); });
   const Hidden pinned = given_away([&](char* pages) { ring.pin(pages, kSize); });
@@ -67,7 +67,7 @@ void leak_and_collect_or_be_refused() {
 // The read is issued only when a byte comes, and long before that its entry has been used again.
 void expect_buffer_of_waiting_read_stays(int file, int first_operation) {
   Ring ring(inline_call);
-  const Pipe gate;
+  const RingChannel gate;
   char byte = 0;
   const Hidden buffer = given_away([&](char* pages) {
     if (first_operation == IORING_OP_READ) {
@@ -122,7 +122,7 @@ SCENARIO(unseen_request_linked_to_a_read_keeps_its_buffer) {
 
 SCENARIO(pointer_in_a_buffer_ring) {
   Ring ring;
-  const Pipe channel;
+  const RingChannel channel;
   const Hidden buffer = given_away([&](char* pages) {
     auto* entries = static_cast<io_uring_buf*>(memset(aligned_alloc(kPage, kSize), 0, kSize));
     // The last field of the first entry is the ring's tail.
@@ -140,7 +140,7 @@ SCENARIO(pointer_in_a_buffer_ring) {
 
 SCENARIO(completed_ring_requests_hold_nothing) {
   Ring ring;
-  const Pipe silent;
+  const RingChannel silent;
   const Hidden awaited = given_away([&](char* pages) {
     iovec piece{pages, 1};
     ring.submit(IORING_OP_READV, silent.reader, &piece, 1, &silent);

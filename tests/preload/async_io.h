@@ -3,6 +3,7 @@
 
 #include <linux/aio_abi.h>
 #include <linux/io_uring.h>
+#include <sys/socket.h>
 #include <sys/uio.h>
 
 #include "tests/preload/scenario.h"
@@ -103,6 +104,12 @@ class Ring {
   int file_;
   char* rings_ = nullptr;
   io_uring_sqe* requests_ = nullptr;
+};
+
+// What a ring reads from. Linux 6.1 needs a worker thread to read a pipe, and cancels the request if
+// a signal is pending as it starts the first one.
+struct RingChannel : Pipe {
+  RingChannel() : Pipe(SOCK_STREAM) {}
 };
 
 class Aio {

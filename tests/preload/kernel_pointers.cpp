@@ -147,7 +147,7 @@ SCENARIO(pointer_in_a_signal_sent_through_a_pidfd) {
 
 SCENARIO(pointer_in_io_uring_user_data) {
   Kept kept;
-  const Pipe channel;
+  const RingChannel channel;
   Ring ring;
   char data[Kept::kMost] = {};
   for (std::size_t i = 0; i < kept.count(); ++i) {

@@ -223,7 +223,7 @@ SCENARIO(signals_on_coroutine_stacks_from_malloc) {
 
 SCENARIO(io_uring_writes_later) {
   const Targets targets;
-  const Pipe channel;
+  const RingChannel channel;
   Ring ring;
   repeat_while_collecting([&](std::size_t turn) {
     char data[kPage];

@@ -84,7 +84,7 @@ SCENARIO(liburing_waits_keep_time) {
     io_uring_prep_timeout(ring.next_request(), &time, 0, 0);
     CHECK(io_uring_submit(&ring) == 1 && ring.take().res == -ETIME && now() - start >= kWait);
 
-    const Pipe channel;
+    const Pipe channel(SOCK_STREAM);
     const Thread writer([&] { nap(kWait), CHECK(write(channel.writer, "x", 1) == 1); });
     char byte = 0;
     io_uring_prep_nop(ring.next_request());
