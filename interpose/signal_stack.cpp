@@ -7,7 +7,7 @@
 #include "interpose/export.h"
 #include "lib/heap/allocator.h"
 #include "lib/os/careful_read.h"
-#include "scanner/collector.h"
+#include "scanner/errands.h"
 #include "scanner/roots/stacks.h"
 #include "scanner/world/signal_actions.h"
 #include "scanner/world/trap_state.h"

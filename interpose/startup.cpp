@@ -26,6 +26,7 @@
 #include "scanner/roots/queues.h"
 #include "scanner/roots/stacks.h"
 #include "scanner/sandbox.h"
+#include "scanner/setup.h"
 
 extern "C" {
 extern void* __libc_stack_end;
@@ -100,7 +101,7 @@ void read_options() {
     free(trial);
     if (!reaches_us) return os::warn(Text() << "inactive: the program uses another malloc");
   }
-  scanner::announce_start();
+  scanner::announce_start(config);
   leaks::begin_reporting();
   if (config.stress) scanner::start_collector();
 }

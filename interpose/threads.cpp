@@ -7,7 +7,7 @@
 
 #include "interpose/export.h"
 #include "lib/os/cpu.h"
-#include "scanner/collector.h"
+#include "scanner/errands.h"
 #include "scanner/roots/stacks.h"
 #include "scanner/world/interruptions.h"
 

@@ -11,15 +11,11 @@
 #include "lib/sampling/unwinder.h"
 #include "scanner/barrier/call_trap.h"
 #include "scanner/barrier/protection.h"
-#include "scanner/class_tuning.h"
 #include "scanner/cycle.h"
 #include "scanner/extra_threads.h"
-#include "scanner/filter_signs.h"
 #include "scanner/leaks/report.h"
-#include "scanner/ledger.h"
 #include "scanner/live/beacon.h"
 #include "scanner/live/server.h"
-#include "scanner/mark/exactness.h"
 #include "scanner/parking/parker.h"
 #include "scanner/quarantine/quarantine.h"
 #include "scanner/quarantine/watched_frees.h"
@@ -32,10 +28,6 @@
 
 namespace gleaner::scanner {
 namespace {
-
-// Padding smaller blocks would cost up to half their memory. Parking loses nothing without it, but
-// buffers that hold their own end would keep each other alive.
-constexpr std::size_t kPaddedWhenParking = 256;
 
 constexpr std::string_view kFiltered = "a seccomp filter forbids calls that the collector needs";
 constexpr std::string_view kUntried =
@@ -148,52 +140,13 @@ void retire(const os::Held&) {
   thread.join();
 }
 
-void send_errand(Errand call) {
-  if (is_vfork_child()) return;
-  const os::Held held(control);
-  if (thread.id() == 0) return;
-  interrupt_cycle();
-  mailbox.errand = &call;
-  os::advance(mailbox.doorbell);
-  for (std::uint32_t seen = mailbox.progress; mailbox.errand != nullptr && thread.id() != 0;
-       seen = mailbox.progress) {
-    os::wait_while(mailbox.progress, seen, kTick);
-  }
-  mailbox.errand = nullptr;
-  if (call.result < 0) {
-    retire(held);
-    start(held);
-  }
-}
-
 }  // namespace
 
-void configure(const Config& config) {
+void prepare_collector(const Config& config) {
   settings = &config;
   own_process = os::process_id();
-  note_launcher();
-  if (config.trust_filter) trust_inherited_filter();
-  open_ledger();
-  live::beacon.mode = config.mode;
   if (!has_work()) live::copy_text("GLEANER_MODE is off", live::beacon.obstacle);
-  live::beacon.heap_bytes = heap::address_of_usage();
-  live::beacon.collector_level = &heap::policy.attention;
-  live::beacon.invalid_frees = &heap::counters.invalid_frees;
-  const bool trusts_mark = config.mode == Mode::kReclaim || config.mode == Mode::kReport;
-  reads_absent_shared_pages = trusts_mark;
-  mark_must_be_exact = trusts_mark || (config.mode != Mode::kOff && !config.report.empty());
-  missed_pointer_does_harm = config.mode == Mode::kReclaim || config.quarantine;
-  if (trusts_mark) heap::policy.padding = heap::kPaddingFrom<0>;
-  if (trusts_mark || config.quarantine) always_scrub_up_to(kKiB);
-  if (config.mode == Mode::kPark) heap::policy.padding = heap::kPaddingFrom<kPaddedWhenParking>;
-  heap::policy.quarantines = config.quarantine;
   await_growth();
-}
-
-void announce_start() {
-  live::beacon.serves_malloc = true;
-  note_launcher();  // The first time may have been before libc had the environment.
-  trace_start(*settings);
 }
 
 void heap_grew(std::size_t bytes) {
@@ -225,11 +178,6 @@ void start_collector() {
   if (has_work() && !is_vfork_child()) start(os::Held(control));
 }
 
-void open_collector_files() {
-  start_collector();
-  repeat_on_collector(SYS_getpid, {});  // It takes no errand before it is ready.
-}
-
 void collect() {
   if (!has_work() || is_vfork_child()) return;
   heap::flush_this_thread();
@@ -242,30 +190,22 @@ void collect() {
   }
 }
 
-void repeat_on_collector(long number, const std::array<long, 5>& arguments) {
-  send_errand({number, arguments, -ESRCH});
-}
-
-void await_end_of_stops() {
-  // A thread answers a stop only once it has returned from the last.
-  const auto stop_once_more = [] {
-    constexpr int kMostAttempts = 8;
-    for (int attempt = 0; attempt < kMostAttempts; ++attempt) {
-      if (world::StoppedWorld().failure().empty()) return;
-      os::sleep_for(kMillisecond << attempt);
-    }
-  };
-  if (world::last_stop.get() > 0) send_errand({SYS_getpid, {}, -ESRCH, stop_once_more});
-}
-
-CollectorAtRest::CollectorAtRest() {
-  ++mailbox.rests;
-  repeat_on_collector(SYS_getpid, {});
-}
-
-CollectorAtRest::~CollectorAtRest() {
-  --mailbox.rests;
+void send_errand(Errand call) {
+  if (is_vfork_child()) return;
+  const os::Held held(control);
+  if (thread.id() == 0) return;
+  interrupt_cycle();
+  mailbox.errand = &call;
   os::advance(mailbox.doorbell);
+  for (std::uint32_t seen = mailbox.progress; mailbox.errand != nullptr && thread.id() != 0;
+       seen = mailbox.progress) {
+    os::wait_while(mailbox.progress, seen, kTick);
+  }
+  mailbox.errand = nullptr;
+  if (call.result < 0) {
+    retire(held);
+    start(held);
+  }
 }
 
 WithoutCollector::WithoutCollector() : in_charge_(!is_vfork_child()) {

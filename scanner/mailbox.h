@@ -36,7 +36,4 @@ struct Mailbox {
 };
 inline constinit Mailbox mailbox;
 
-// For the collector, between cycles: runs the errand that waits, if one does.
-void run_errand();
-
 }  // namespace gleaner::scanner

@@ -9,6 +9,7 @@
 #include "lib/os/limits.h"
 #include "lib/os/log.h"
 #include "scanner/cycle.h"
+#include "scanner/errands.h"
 #include "scanner/ledger.h"
 #include "scanner/live/requests.h"
 #include "scanner/pacer.h"

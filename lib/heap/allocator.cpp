@@ -11,8 +11,20 @@
 namespace gleaner::heap {
 namespace {
 
-void* allocate_small(SizeClass size_class, std::size_t bytes, Address site) {
-  void* block = refill_and_allocate(size_class, bytes, site);
+// Every request that the fast paths do not serve. `classify` takes the padded size.
+template <typename Classify>
+[[gnu::always_inline]] inline void* serve(const LargeRequest& request, Address site,
+                                          Classify classify) {
+  if (this_thread == &no_heap) [[unlikely]]
+    hooks.before_first_use();
+  const SizeClass size_class = classify(policy.padded_safely(request.bytes));
+  if (size_class == kLargeClass) return allocate_large(request);
+  round_sizes.note(request.bytes);
+  // A request that is not tiny comes here even when its bin has a block to give.
+  if (Bin& bin = (*this_thread)[BinId(size_class)]; !request.pointer_free && bin.has_recent()) {
+    return bin.take_recent(request.bytes);
+  }
+  void* block = refill_and_allocate(size_class, request.bytes, site);
   if (block == nullptr) errno = ENOMEM;
   return block;
 }
@@ -48,14 +60,7 @@ void* adopt(void* pointer, std::size_t bytes) {
 }  // namespace
 
 void* allocate_slowly(std::size_t bytes, Address site) {
-  if (this_thread == &no_heap) [[unlikely]]
-    hooks.before_first_use();
-  const SizeClass size_class = size_class_of(policy.padded_safely(bytes));
-  if (size_class == kLargeClass) return allocate_large({.bytes = bytes});
-  round_sizes.note(bytes);
-  // A request that is not tiny comes here even when its bin has a block to give.
-  if (Bin& bin = (*this_thread)[BinId(size_class)]; bin.has_recent()) return bin.take_recent(bytes);
-  return allocate_small(size_class, bytes, site);
+  return serve({.bytes = bytes}, site, size_class_of);
 }
 
 void* allocate_zeroed(std::size_t bytes) {
@@ -65,21 +70,12 @@ void* allocate_zeroed(std::size_t bytes) {
 }
 
 void* allocate_pointer_free(std::size_t bytes) {
-  if (this_thread == &no_heap) [[unlikely]]
-    hooks.before_first_use();
-  const SizeClass size_class = size_class_of(policy.padded_safely(bytes));
-  if (size_class == kLargeClass) return allocate_large({.bytes = bytes, .pointer_free = true});
-  round_sizes.note(bytes);
-  return allocate_small(size_class, bytes, kPointerFreeSite);
+  return serve({.bytes = bytes, .pointer_free = true}, kPointerFreeSite, size_class_of);
 }
 
 void* allocate_aligned_slowly(std::size_t bytes, std::size_t alignment, Address site) {
-  if (this_thread == &no_heap) [[unlikely]]
-    hooks.before_first_use();
-  const SizeClass size_class = aligned_class_of(policy.padded_safely(bytes), alignment);
-  if (size_class == kLargeClass) return allocate_large({.bytes = bytes, .alignment = alignment});
-  round_sizes.note(bytes);
-  return allocate_small(size_class, bytes, site);
+  return serve({.bytes = bytes, .alignment = alignment}, site,
+               [&](std::size_t padded) { return aligned_class_of(padded, alignment); });
 }
 
 void free_slowly(void* pointer) {

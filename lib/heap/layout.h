@@ -6,7 +6,7 @@
 
 #include "lib/base/address.h"
 #include "lib/base/bits.h"
-#include "lib/os/memory.h"
+#include "lib/os/table.h"
 
 namespace gleaner::heap {
 

@@ -1,7 +1,7 @@
 // Zeroed memory for the heap's own records. It is recycled by its users and never freed.
 #pragma once
 
-#include "lib/os/memory.h"
+#include "lib/os/table.h"
 
 namespace gleaner::heap {
 

@@ -1,14 +1,7 @@
 #include "lib/heap/page_heap.h"
 
-#include <cstring>
-#include <tuple>
-
-#include "lib/heap/hooks.h"
-#include "lib/heap/page_map.h"
+#include "lib/heap/blank_pages.h"
 #include "lib/heap/page_set.h"
-#include "lib/os/limits.h"
-#include "lib/os/page_scan.h"
-#include "lib/os/seccomp.h"
 
 namespace gleaner::heap {
 
@@ -20,34 +13,6 @@ void note(Summary& summary, std::size_t chunk, bool member) {
   auto& word = summary[chunk / kWordBits];
   const std::uint64_t next = member ? word.get() | bit(chunk) : word.get() & ~bit(chunk);
   if (next != word.get()) word.set(next);
-}
-
-// Filling a page that is resident costs a thirtieth of a fault, and no memory. The other pages are
-// left to the kernel, since the program may never touch them.
-void zero(Range memory) {
-  // Up to the first size, asking which pages are resident is not worth a call. Past the second, and
-  // past so many runs, all the rest is dropped.
-  constexpr std::size_t kAlwaysFilled = 256 * kKiB;
-  constexpr std::size_t kNeverFilled = 32 * kMiB;
-  constexpr int kMostRuns = 8;
-  if (memory.empty()) return;
-  hooks.before_writing(memory);
-  const auto fill = [](Range part) { std::memset(pointer_to(part.start), 0, part.size()); };
-  // A page that is not resident may be in swap.
-  const auto drop = [&](Range part) {
-    if (!part.empty() && !os::advise(part, MADV_DONTNEED)) fill(part);
-  };
-  if (memory.size() <= kAlwaysFilled) return fill(memory);
-  if (memory.size() <= kNeverFilled && os::may_make_unusual_calls()) {
-    int runs = 0;
-    std::ignore = os::for_each_cached(Range(memory), [&](Range resident) {
-      if (++runs > kMostRuns) return;
-      drop({memory.start, resident.start});
-      fill(resident);
-      memory.start = resident.end;
-    });
-  }
-  drop(memory);
 }
 
 }  // namespace
@@ -101,63 +66,6 @@ void PageHeap::update(const os::Held&, std::size_t index, std::uint64_t active, 
   }
 }
 
-void PageHeap::set_density(const os::Held&, Range indices, Density density) {
-  os::advise(Chunks::memory(indices), density == Density::kDense ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
-  for (std::size_t index = indices.start; index < indices.end; ++index) {
-    chunks_[index].density = density;
-  }
-}
-
-void PageHeap::change_density(Range memory, Density density) {
-  const os::Held held(mutex_);
-  RangeJoiner to_change([&](Range run) {
-    set_density(held, run, density);
-    for (std::size_t index = run.start; index < run.end; ++index) {
-      const Chunk& chunk = chunks_[index];
-      update(held, index, chunk.active.get(), chunk.free, chunk.dirty);
-    }
-  });
-  const Range indices = Chunks::indices(memory);
-  for (std::size_t index = indices.start; index < indices.end; ++index) {
-    if (chunks_[index].density != density) to_change(Range::sized(index, 1));
-  }
-}
-
-bool PageHeap::grow(const os::Held& held, std::size_t units, Density density) {
-  if (units > kMaxUnits) return false;
-  if (bounds.start == 0) bounds.start = os::heap_start();
-  const std::size_t bytes = align_up(units * kUnitSize, kChunkSize);
-  if (chunk_count() > 0) addresses_are_limited_.set(os::addresses_are_limited());
-  // The kernel never refuses our own mappings for their size, and a program may count on a huge
-  // request failing.
-  if (bytes >= kGiB && !os::would_grant(bytes)) return false;
-
-  const Address top = heap_range().end;
-  Range fresh = Range::sized(top, bytes);
-  for (std::size_t leap = kChunkSize;; leap *= 2) {
-    const std::size_t size = fresh.end - bounds.start;
-    if (!page_map.cover(size / kUnitSize) || !chunks_.ensure(size / kChunkSize)) return false;
-    const long result = os::map_new(fresh);
-    if (result == 0) break;
-    if (result != -EEXIST || hole_count_ == holes_.size()) return false;
-    fresh = Range::sized(top + leap, bytes);
-  }
-  if (fresh.start != top) {
-    holes_[hole_count_] = {top, fresh.start};
-    ++hole_count_;
-  }
-
-  const Range indices = Chunks::indices(fresh);
-  set_density(held, indices, density);
-  for (std::size_t index = indices.start; index < indices.end; ++index) {
-    // The heap's own address is in registers and on stacks, so no block may have it.
-    update(held, index, 0, index == 0 ? ~bit(0) : ~std::uint64_t{0}, 0);
-  }
-  // Release pairs with heap_range(): whoever sees the new size may use the tables that cover it.
-  bounds.size.store(fresh.end - bounds.start, std::memory_order_release);
-  return true;
-}
-
 std::size_t PageHeap::free_units_at_top(Density density) const {
   std::size_t units = 0;
   for (std::size_t index = chunk_count(); index-- > 0;) {
@@ -182,24 +90,6 @@ Range PageHeap::choose(const os::Held& held, const Request& request) {
   }
   return Range::sized(align_up(Units::address(first), request.alignment),
                       request.units * kUnitSize);
-}
-
-// Maps the blank chunks that `memory` touches, and gives them the density.
-bool PageHeap::prepare(const os::Held& held, Range memory, Density density) {
-  const Range indices = Chunks::indices(memory);
-  RangeJoiner to_advise([&](Range run) { set_density(held, run, density); });
-  for (std::size_t index = indices.start; index < indices.end; ++index) {
-    Chunk& chunk = chunks_[index];
-    const Range one = Range::sized(index, 1);
-    if (!chunk.is_blank() || (chunk.density == density && !chunk.unmapped)) continue;
-    if (chunk.unmapped) {
-      if (os::map_new(Chunks::memory(one)) != 0) return false;
-      custom_pages.remove(Chunks::memory(one));
-      chunk.unmapped = false;
-    }
-    to_advise(one);
-  }
-  return true;
 }
 
 // Returns the part of `memory` that holds its dirty units, or nothing if it cannot be had.
@@ -235,7 +125,7 @@ Range PageHeap::take(const Request& request) {
   }
   if (!dirty) return {};
   release_scraps(memory, *dirty);
-  if (request.zeroed) zero(*dirty);
+  if (request.zeroed) zero_pages(*dirty);
   return memory;
 }
 
@@ -257,19 +147,8 @@ bool PageHeap::take_exactly(Range memory, bool zeroed, Density least) {
     }
     dirty = mark_taken(held, memory, density);
   }
-  if (dirty && zeroed) zero(*dirty);
+  if (dirty && zeroed) zero_pages(*dirty);
   return dirty.has_value();
-}
-
-bool make_plain(Range pages) {
-  // Custom for the moment, or the barrier might protect the old mapping and trust the new one.
-  const bool was_custom = custom_pages.overlaps(pages);
-  if (!custom_pages.add(pages)) return false;
-  hooks.before_writing(pages);
-  const bool mapped = os::map_over(pages);
-  if (mapped) file_backed_pages.remove(pages);
-  if (!was_custom) custom_pages.remove(pages);
-  return mapped;
 }
 
 void PageHeap::give(Range memory) {
@@ -312,15 +191,6 @@ void PageHeap::for_each_run_of_active_chunks(FunctionRef<void(Range)> visit) con
     joiner(Range::sized(index, 1));
     return false;
   });
-}
-
-void PageHeap::for_each_extent(FunctionRef<void(Range)> visit) const {
-  Range rest = heap_range();
-  for (std::size_t hole = 0; hole < hole_count_ && holes_[hole].start < rest.end; ++hole) {
-    visit({rest.start, holes_[hole].start});
-    rest.start = holes_[hole].end;
-  }
-  visit(rest);
 }
 
 }  // namespace gleaner::heap

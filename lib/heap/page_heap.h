@@ -1,5 +1,6 @@
-// Owns the heap's addresses: grows the heap, lends runs of units to spans, and gives free memory
-// back to the system (page_release.cpp). Its one lock is taken last, after any class's.
+// Owns the heap's addresses: grows the heap (page_mapping.cpp), lends runs of units to spans, and
+// gives free memory back to the system (page_release.cpp). Its one lock is taken last, after any
+// class's.
 #pragma once
 
 #include <array>
@@ -98,17 +99,20 @@ class PageHeap {
   [[nodiscard]] std::size_t find_dirty(std::size_t units) const;
   [[nodiscard]] std::size_t free_units_at_top(Density density) const;
   Range choose(const os::Held& held, const Request& request);
-  bool grow(const os::Held& held, std::size_t units, Density density);
-  bool prepare(const os::Held& held, Range memory, Density density);
-  void set_density(const os::Held& held, Range indices, Density density);
   std::optional<Range> mark_taken(const os::Held& held, Range memory, Density density);
   void update(const os::Held& held, std::size_t index, std::uint64_t active, std::uint64_t free,
               std::uint64_t dirty);
 
+  // In page_mapping.cpp.
+  bool grow(const os::Held& held, std::size_t units, Density density);
+  bool prepare(const os::Held& held, Range memory, Density density);
+  void set_density(const os::Held& held, Range indices, Density density);
+  void unmap_blank_chunks();
+
+  // In page_release.cpp.
   void release_scraps(Range taken, Range dirty);
   bool release(std::size_t kept_bytes, Occasion occasion);
   bool release_from(std::size_t index, std::size_t most, Occasion occasion);
-  void unmap_blank_chunks();
 
   // Static, so that they take no room in the library's file.
   static inline constinit Summary has_active{};
@@ -131,8 +135,5 @@ class PageHeap {
 };
 
 extern constinit PageHeap page_heap;
-
-// Replaces `pages` with anonymous zeros.
-bool make_plain(Range pages);
 
 }  // namespace gleaner::heap

@@ -1,7 +1,5 @@
-// The page heap's other half: when free units go back to the system.
-#include "lib/heap/hooks.h"
+// When the page heap's free units go back to the system.
 #include "lib/heap/page_heap.h"
-#include "lib/heap/page_set.h"
 #include "lib/os/limits.h"
 
 namespace gleaner::heap {
@@ -59,21 +57,6 @@ bool PageHeap::release(std::size_t kept_bytes, Occasion occasion) {
   if (released) addresses_are_limited_.set(os::addresses_are_limited());
   if (addresses_are_limited_.get()) unmap_blank_chunks();
   return released;
-}
-
-// Under `ulimit -v` or `-d`, the program needs the addresses back for its own mappings.
-void PageHeap::unmap_blank_chunks() {
-  const os::Held held(mutex_);
-  for_each_chunk(has_free[0], [&](std::size_t index) {
-    Chunk& chunk = chunks_[index];
-    const Range memory = Chunks::memory(Range::sized(index, 1));
-    // Custom until it is mapped again, so that the collector neither protects it nor trusts it.
-    if (!chunk.is_blank() || chunk.unmapped || !custom_pages.add(memory)) return false;
-    hooks.before_writing(memory);
-    chunk.unmapped = os::call(SYS_munmap, memory.start, memory.size()) == 0;
-    if (!chunk.unmapped) custom_pages.remove(memory);
-    return false;
-  });
 }
 
 bool PageHeap::release_down_to(std::size_t kept_bytes) {

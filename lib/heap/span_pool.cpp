@@ -54,8 +54,6 @@ struct alignas(64) PoolLock {
 };
 constinit std::array<PoolLock, kClassCount> pool_locks;
 
-alignas(64) constinit Relaxed<std::size_t> used_bytes;
-
 // A span is worth owning when an eighth of it is free. More wastes memory; fewer makes each refill
 // search and lock for less.
 std::uint32_t least_free(const Span& span) { return divide_up(span.slots, 8); }
@@ -111,32 +109,10 @@ Address create(BinId bin, Range memory, State state, Phase phase) {
 
 }  // namespace
 
-std::size_t usage() { return used_bytes.get(); }
-
 std::size_t listed_bytes() {
   std::size_t units = 0;
   for (const Pool& pool : pools) units += pool.listed_units.get();
   return units * kUnitSize;
-}
-
-const void* address_of_usage() { return &used_bytes; }
-
-std::size_t exact_usage() {
-  std::size_t bytes = 0;
-  for_each_span([&](LockedSpan& span) {
-    span.refile();
-    if (!span) return;
-    for (std::size_t group = 0; group < span->groups(); ++group) {
-      const std::uint64_t slots =
-          span->live_slots(group) | span->slots_that_are(group, State::kLeaked);
-      bytes += std::popcount(slots) * span->slot_size;
-    }
-  });
-  return bytes;
-}
-
-void report_growth(std::size_t bytes) {
-  if (usage() >= policy.attention.get()) hooks.grew(bytes);
 }
 
 LockedSpan::LockedSpan(Span& span) : mutex_(&pool_mutex(span.size_class)) {

@@ -2,26 +2,15 @@
 // returning the empty ones to the page heap. There is one lock for each class.
 #pragma once
 
-#include <optional>
-
 #include "lib/heap/hooks.h"
 #include "lib/heap/page_heap.h"
 #include "lib/heap/page_map.h"
+#include "lib/heap/usage.h"
 
 namespace gleaner::heap {
 
-// Bytes in allocated slots that are not parked, as of each span's last census.
-std::size_t usage();
-const void* address_of_usage();  // For a reader outside the process.
-
-// The same, from a fresh census of every span.
-std::size_t exact_usage();
-
 // The size of the spans that have room and no owner.
 std::size_t listed_bytes();
-
-// Calls the growth hook if it is due. No lock may be held.
-void report_growth(std::size_t bytes);
 
 // A span with its class's lock held. If it is left empty, it is released with the lock.
 class [[nodiscard]] LockedSpan {

@@ -1,8 +1,7 @@
 #include "lib/os/memory.h"
 
-#include <cstring>
-
 #include "lib/base/bits.h"
+#include "lib/base/settle.h"
 
 namespace gleaner::os {
 namespace {
@@ -45,14 +44,6 @@ Address choose_heap_start() {
   return kLowest + (random >> 61) % 7 * (Address{1} << 40) + (random >> 40) % 16384 * (4 * kMiB);
 }
 
-// The first caller's value stands.
-Address settle(std::atomic<Address>& place, Address (*choose)(std::size_t), std::size_t argument) {
-  Address known = place.load();
-  if (known != 0) return known;
-  const Address mine = choose(argument);
-  return place.compare_exchange_strong(known, mine) ? mine : known;
-}
-
 }  // namespace
 
 std::string_view obstacle_to_collecting() {
@@ -62,10 +53,7 @@ std::string_view obstacle_to_collecting() {
   return {};
 }
 
-Address heap_start() {
-  return settle(
-      chosen_heap_start, [](std::size_t) { return choose_heap_start(); }, 0);
-}
+Address heap_start() { return settle(chosen_heap_start, choose_heap_start); }
 
 Range metadata_zone() { return {heap_start() - zone_bytes(), heap_start()}; }
 
@@ -104,32 +92,6 @@ bool move_pages(Range from, Address to) {
   }
   map_new(Range::sized(to, from.size()));  // The kernel may unmap before it checks.
   return false;
-}
-
-// Takes no lock, since a stopped thread or a fork may catch another grower at any point. The sizes
-// form a fixed series, so that a step that is already mapped was mapped whole, by one of us.
-bool Region::grow(std::size_t bytes) {
-  // A larger step takes fewer calls, and more of an address limit for every table.
-  constexpr std::size_t kLeastStep = 256 * kKiB;
-  const std::size_t most = std::min(align_up(most_bytes_, system_page_size()), zone_bytes() / 4);
-  if (bytes > most) return false;
-  const Address start = settle(start_, claim_addresses, most);
-  for (std::size_t size = size_; size < bytes; size = size_) {
-    const std::size_t next = std::min(most, size + align_up(size / 4 + 1, kLeastStep));
-    const long result = map_new({start + size, start + next});
-    if (result != 0 && result != -EEXIST) return false;
-    // Tables are touched sparsely, so a kernel that gives huge pages unasked would bloat them.
-    if (result == 0) advise({start + size, start + next}, MADV_NOHUGEPAGE);
-    size_.compare_exchange_strong(size, next);
-  }
-  return true;
-}
-
-void Region::wipe(std::size_t from_byte) {
-  const Range range{start() + from_byte, start() + size()};
-  if (range.empty()) return;
-  // Locked memory cannot be given back.
-  if (!advise(range, MADV_DONTNEED)) std::memset(pointer_to(range.start), 0, range.size());
 }
 
 }  // namespace gleaner::os

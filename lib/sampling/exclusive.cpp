@@ -1,7 +1,7 @@
 #include "lib/sampling/exclusive.h"
 
-#include "lib/os/memory.h"
 #include "lib/os/signals.h"
+#include "lib/os/table.h"
 
 namespace gleaner::sampling {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <optional>
 
-#include "lib/os/memory.h"
+#include "lib/os/table.h"
 
 namespace gleaner::sampling {
 namespace {

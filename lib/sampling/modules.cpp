@@ -8,7 +8,7 @@
 #include <cstring>
 
 #include "lib/os/file.h"
-#include "lib/os/memory.h"
+#include "lib/os/table.h"
 #include "lib/sampling/loaded.h"
 
 namespace gleaner::sampling {

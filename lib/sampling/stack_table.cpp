@@ -5,7 +5,7 @@
 #include <atomic>
 #include <utility>
 
-#include "lib/os/memory.h"
+#include "lib/os/table.h"
 
 namespace gleaner::sampling {
 namespace {

@@ -7,7 +7,7 @@
 #include <cstring>
 #include <initializer_list>
 
-#include "lib/os/memory.h"
+#include "lib/os/table.h"
 
 namespace gleaner::sampling {
 namespace {

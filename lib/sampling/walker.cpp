@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "lib/os/memory.h"
+#include "lib/os/table.h"
 #include "lib/sampling/unwinder.h"
 
 namespace gleaner::sampling {

@@ -3,7 +3,7 @@
 
 #include <span>
 
-#include "lib/os/memory.h"
+#include "lib/os/table.h"
 
 namespace gleaner::leaks {
 

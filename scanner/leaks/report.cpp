@@ -10,6 +10,7 @@
 #include "lib/sampling/misuse.h"
 #include "scanner/class_tuning.h"
 #include "scanner/collector.h"
+#include "scanner/errands.h"
 #include "scanner/leaks/examination.h"
 #include "scanner/leaks/report_file.h"
 #include "scanner/leaks/report_format.h"

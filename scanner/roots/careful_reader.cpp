@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "lib/os/careful_read.h"
-#include "lib/os/memory.h"
+#include "lib/os/table.h"
 #include "scanner/mark/exactness.h"
 #include "scanner/world/process_files.h"
 

@@ -7,7 +7,7 @@
 
 #include "lib/base/bits.h"
 #include "lib/base/relaxed.h"
-#include "lib/os/memory.h"
+#include "lib/os/table.h"
 
 namespace gleaner::roots {
 

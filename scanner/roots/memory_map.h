@@ -4,7 +4,7 @@
 #include <optional>
 #include <string_view>
 
-#include "lib/os/memory.h"
+#include "lib/os/table.h"
 
 namespace gleaner::roots {
 

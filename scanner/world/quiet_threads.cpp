@@ -4,7 +4,7 @@
 #include <array>
 
 #include "lib/os/clock.h"
-#include "lib/os/memory.h"
+#include "lib/os/table.h"
 
 namespace gleaner::world {
 namespace {

@@ -5,7 +5,7 @@
 #include <tuple>
 #include <utility>
 
-#include "lib/os/memory.h"
+#include "lib/os/table.h"
 #include "scanner/world/interruptions.h"
 #include "scanner/world/process_files.h"
 #include "scanner/world/quiet_threads.h"

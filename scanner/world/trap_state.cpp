@@ -6,7 +6,7 @@
 #include "lib/base/relaxed.h"
 #include "lib/heap/layout.h"
 #include "lib/os/elf_image.h"
-#include "lib/os/memory.h"
+#include "lib/os/table.h"
 
 namespace gleaner::world {
 namespace {

@@ -1,0 +1,14 @@
+// The two ways to make pages of the heap read as zeros.
+#pragma once
+
+#include "lib/base/address.h"
+
+namespace gleaner::heap {
+
+// For anonymous pages. It leaves no more of them resident than were, unless they are few.
+void zero_pages(Range memory);
+
+// Replaces `pages`, whatever they are, with a new anonymous mapping.
+bool make_plain(Range pages);
+
+}  // namespace gleaner::heap
