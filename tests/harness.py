@@ -1,5 +1,6 @@
 """Runs a program, with or without gleaner, under a time limit and a memory cap."""
 
+import contextlib
 import os
 import re
 import signal
@@ -78,12 +79,22 @@ def resident_bytes(pid):
     return pages * os.sysconf("SC_PAGESIZE") + sum(map(resident_bytes, children))
 
 
+def whereabouts(pid):
+    """What each thread of a stalled process is doing, as far as we may ask."""
+    lines = []
+    for task in Path(f"/proc/{pid}/task").glob("*"):
+        for name in ("comm", "syscall", "stack"):
+            with contextlib.suppress(OSError):
+                lines.append((task / name).read_text())
+    return "".join(lines)
+
+
 def supervise(process, timeout, memory_cap):
     """Waits for the process to end, and says what limit it broke if it does not."""
     deadline = time.monotonic() + timeout
     while not os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
         if time.monotonic() > deadline:
-            return f"still running after {timeout} s"
+            return f"still running after {timeout} s\n{whereabouts(process.pid)}"
         if resident_bytes(process.pid) > memory_cap:
             return f"over the cap of {memory_cap // MIB} MiB"
         time.sleep(0.01)
