@@ -2,6 +2,7 @@
 
 #include <sys/resource.h>
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <tuple>
@@ -36,6 +37,11 @@ std::optional<std::uint64_t> number_in(Text folder, std::string_view name) {
   return OpenFile((folder << "/" << name).c_str()).number_after("");
 }
 
+bool is_limited(int resource) {
+  rlimit limit{};
+  return call(SYS_prlimit64, 0, resource, nullptr, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY;
+}
+
 }  // namespace
 
 std::optional<std::size_t> cgroup_memory_limit() {
@@ -48,13 +54,9 @@ std::optional<std::size_t> cgroup_memory_limit() {
   return lowest < kUnlimited ? std::optional(lowest) : std::nullopt;
 }
 
-bool addresses_are_limited() {
-  return std::ranges::any_of(std::array{RLIMIT_AS, RLIMIT_DATA}, [](int resource) {
-    rlimit limit{};
-    return call(SYS_prlimit64, 0, resource, nullptr, &limit) == 0 &&
-           limit.rlim_cur != RLIM_INFINITY;
-  });
-}
+bool addresses_are_limited() { return is_limited(RLIMIT_AS) || data_is_limited(); }
+
+bool data_is_limited() { return is_limited(RLIMIT_DATA); }
 
 std::size_t usable_processors() {
   std::size_t fewest = processor_count();

@@ -11,6 +11,8 @@ std::optional<std::size_t> cgroup_memory_limit();
 
 // Whether `ulimit -v` or `-d` is set, so that unused mappings cost the program something.
 bool addresses_are_limited();
+// Only `ulimit -d`.
+bool data_is_limited();
 
 // The CPUs that the calling thread may run on.
 std::size_t processor_count();

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "lib/heap/page_heap.h"
+#include "lib/os/limits.h"
 #include "lib/os/log.h"
 #include "scanner/barrier/call_trap.h"
 #include "scanner/barrier/protection.h"
@@ -30,6 +31,9 @@ const Barrier& choose(BarrierKind wanted) {
   if (wanted == BarrierKind::kNone) return kNone;
   if (wanted != BarrierKind::kMprotect && uffd_works()) return kUffd;
   if (!world::signal_stacks_are_trusted()) return kNone;
+  // Only writable pages count towards that limit. The program could take the place of those that
+  // are protected, and the kernel would then refuse to make them writable again.
+  if (os::data_is_limited()) return kNone;
   // A debugger would stop at every trap.
   const os::OpenFile status("self/status", O_RDONLY, world::process_files.proc);
   if (status.number_after("TracerPid:").value_or(0) != 0) return kNone;

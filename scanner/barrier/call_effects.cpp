@@ -2,6 +2,7 @@
 
 #include <linux/futex.h>
 #include <linux/io_uring.h>
+#include <netinet/in.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 
@@ -21,7 +22,7 @@ Range buffer(Address start, std::size_t bytes) {
 
 // The rest of the block that `pointer` is in, which no correct call writes beyond.
 void visit_rest_of_block(Address pointer, Visit visit) {
-  visit({pointer, std::max(pointer, heap::block_around(pointer).end)});
+  visit({pointer, std::max(pointer, writable_around(pointer).end)});
 }
 
 // Each item is copied first, since the array may be as bad as the kernel is about to say it is.
@@ -58,7 +59,26 @@ bool is_flat_ioctl(Address request) {
   return _IOC_TYPE(request) == kTerminals && _IOC_DIR(request) != (_IOC_READ | _IOC_WRITE);
 }
 
+bool is_flat_socket_option(int level, int name) {
+  constexpr int kXdp = 283;             // SOL_XDP, where an option pins the memory that it names.
+  constexpr int kZeroCopyReceive = 35;  // TCP_ZEROCOPY_RECEIVE
+  return level != kXdp && !(level == IPPROTO_TCP && name == kZeroCopyReceive);
+}
+
+// The calls that we have read about. In the gap are those that a tracer's probes make, which the
+// kernel punishes if they come from anywhere else.
+bool is_familiar(long number) {
+  return (number >= 0 && number <= SYS_rseq) ||
+         (number >= SYS_pidfd_send_signal && number <= SYS_epoll_pwait2);
+}
+
 }  // namespace
+
+Range writable_around(Address address) {
+  // Read once: the span may be revived at any moment.
+  const heap::MapEntry entry = heap::page_map.at(address);
+  return entry.is_dormant() ? entry.dormant_memory(address) : heap::block_around(address);
+}
 
 bool for_each_output(long number, const std::array<Address, 6>& arguments, Visit visit) {
   const auto [first, second, third, fourth, fifth, sixth] = arguments;
@@ -73,7 +93,7 @@ bool for_each_output(long number, const std::array<Address, 6>& arguments, Visit
   switch (number) {
     case SYS_write: case SYS_writev: case SYS_pwrite64: case SYS_pwritev: case SYS_sendto:
     case SYS_sendmsg: case SYS_close: case SYS_openat: case SYS_lseek: case SYS_sched_yield:
-    case SYS_getpid: case SYS_gettid: case SYS_epoll_ctl: case SYS_connect: case SYS_setsockopt:
+    case SYS_getpid: case SYS_gettid: case SYS_epoll_ctl: case SYS_connect:
     case SYS_shutdown: case SYS_socket: case SYS_fsync: case SYS_fdatasync: case SYS_kill:
     case SYS_tgkill: case SYS_pause: case SYS_rt_sigsuspend: case SYS_exit_group: case SYS_brk:
     case SYS_restart_syscall: case SYS_membarrier:
@@ -121,6 +141,11 @@ bool for_each_output(long number, const std::array<Address, 6>& arguments, Visit
     }
     case SYS_ioctl:
       return is_flat_ioctl(second) && flat({third});
+    case SYS_setsockopt: case SYS_getsockopt:
+      return is_flat_socket_option(static_cast<int>(second), static_cast<int>(third)) &&
+             (number == SYS_setsockopt || flat({fourth, fifth}));
+    case SYS_prlimit64:
+      return third == 0 && flat({fourth});
 
     case SYS_mmap:
       // A polled io_uring ring needs no further call once its requests are mapped.
@@ -144,9 +169,8 @@ bool for_each_output(long number, const std::array<Address, 6>& arguments, Visit
       return false;
 
     default:
-      // The rest, up to the last that we have read about, write only through their arguments.
-      return number >= 0 && number <= SYS_epoll_pwait2 &&
-             flat({first, second, third, fourth, fifth, sixth});
+      // The rest write only through their arguments.
+      return is_familiar(number) && flat({first, second, third, fourth, fifth, sixth});
   }
   // clang-format on
 }

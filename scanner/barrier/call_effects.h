@@ -8,6 +8,10 @@
 
 namespace gleaner::barrier {
 
+// The block that `address` is in. In a span that is wholly parked, which has no record of its
+// blocks and is protected all the same, it is the whole span.
+Range writable_around(Address address);
+
 // Visits memory that covers every heap byte that the call may write before it returns. Returns
 // false if that cannot be known, or if the call changes threads, mappings or signal handling.
 [[nodiscard]] bool for_each_output(long number, const std::array<Address, 6>& arguments,

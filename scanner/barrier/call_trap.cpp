@@ -6,8 +6,9 @@
 
 #include <utility>
 
-#include "lib/heap/page_map.h"
+#include "lib/heap/layout.h"
 #include "lib/os/careful_read.h"
+#include "lib/os/limits.h"
 #include "scanner/barrier/barrier.h"
 #include "scanner/barrier/call_effects.h"
 #include "scanner/barrier/protection.h"
@@ -32,8 +33,8 @@ constinit bool threads_may_be_armed = false;
 void hold_stacks(cpu::Context context) {
   const stack_t& signal_stack = context.signal_stack();
   hold_writable(Range::sized(address_of(signal_stack.ss_sp), signal_stack.ss_size));
-  hold_writable(heap::block_around(context.stack_pointer() - 1));
-  hold_writable(heap::block_around(cpu::thread_pointer()));
+  hold_writable(writable_around(context.stack_pointer() - 1));
+  hold_writable(writable_around(cpu::thread_pointer()));
 }
 
 bool arm_thread(cpu::Context context) {
@@ -125,6 +126,8 @@ bool begin(bool insist) {
   world::recover_signal_stacks();
   // A handler may have been installed behind our back just before its thread stopped.
   world::adopt_handlers();
+  // The limit may be newer than the choice of barrier. To set one from here on is to lift it.
+  if (os::data_is_limited()) return false;
   // A pending io_uring request would fail on a protected page. A new one needs a call, which traps.
   if (roots::judge_queues(stopped) != roots::AsyncIo::kQuiet) return false;
   start_protecting();

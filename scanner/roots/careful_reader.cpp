@@ -24,6 +24,15 @@ Range range_of(const iovec& piece) {
   return Range::sized(address_of(piece.iov_base), piece.iov_len);
 }
 
+// A kernel may be built or booted to make /proc/self/mem heed protection.
+bool can_read_by_force() {
+  static constinit os::Region trial{kPageSize};
+  char byte = 0;
+  return trial.ensure(kPageSize) &&
+         os::protect(Range::sized(trial.start(), kPageSize), PROT_NONE) &&
+         process_files.memory.read_at(trial.start(), &byte, 1) == 1;
+}
+
 }  // namespace
 
 bool for_each_used_page(Range memory, Backing backing, FunctionRef<void(Range)> visit,
@@ -99,15 +108,17 @@ void CarefulReader::flush() {
 // or no longer mapped, and so holds nothing.
 void CarefulReader::read_by_force(Range piece) {
   const os::File memory = process_files.memory;
+  bool missed = false;
   for (Address at = piece.start; at < piece.end;) {
     const iovec rest{pointer_to(at), piece.end - at};
     const long got = memory.is_open() ? memory.read_at(at, pointer_to(buffer.start()), rest.iov_len)
                                       : os::copy_pieces(process_files.collector, {&rest, 1},
                                                         pointer_to(buffer.start()), kBufferBytes);
     if (got > 0) scan_(Range::sized(buffer.start(), got));
-    if (got <= 0 && !memory.is_open()) whole_ = false;
+    missed |= got <= 0;
     at = got > 0 ? at + got : align_down(at, kPageSize) + kPageSize;
   }
+  if (missed && !can_read_by_force()) whole_ = false;
 }
 
 bool CarefulReader::finish() {

@@ -1,5 +1,6 @@
 // Parking loses nothing, even of memory that the program still uses through hidden pointers.
 #include <sys/resource.h>
+#include <sys/stat.h>
 
 #include "tests/preload/scenario.h"
 
@@ -142,6 +143,21 @@ SCENARIO(reads_while_parking_are_kept) {
   expect_no_lost_write([&](char* place, char value) {
     CHECK(write(channel.writer, &value, 1) == 1 && read(channel.reader, place, 1) == 1);
   });
+}
+
+// The call does not say how much it writes, and a span that is wholly parked does not say where its
+// blocks end. A cycle notices the touch only as the next one begins.
+SCENARIO(stat_into_a_parked_block) {
+  const Vault vault;
+  vault.await_parking();
+  const Leaker leaker;
+  for (std::size_t index = 50; index < Vault::kCount / 4; index += 50) {
+    auto* status = reinterpret_cast<struct stat*>(vault[index]);
+    const std::uint64_t cycles = stats().cycles;
+    do {
+      CHECK(stat("/", status) == 0 && S_ISDIR(status->st_mode));
+    } while (on_gleaner() && stats().cycles == cycles);
+  }
 }
 
 SCENARIO(read_asleep_across_parking_is_kept) {

@@ -346,6 +346,30 @@ SCENARIO(data_limit_lowered_later) {
   expect_room_for(512 * kMiB);
 }
 
+// The limit counts only writable pages, so one that is protected gives its place away.
+SCENARIO(heap_stays_writable_at_the_data_limit) {
+  const std::size_t size = 8 * kMiB;
+  char* block = filled_block(size, 0);
+  leak_and_collect();
+  std::atomic<bool> done = false;
+  const Thread collector([&] {
+    for (int round = 0; round < 6; ++round) await_cycle();
+    done = true;
+  });
+  set_limit(RLIMIT_DATA, status_field("VmData:") * kKiB + 64 * kMiB);
+  for (std::size_t turn = 0; !done; ++turn) {
+    void* taken[512];
+    std::size_t count = 0;
+    const int flags = MAP_PRIVATE | MAP_ANONYMOUS;
+    while ((taken[count] = mmap(nullptr, kMiB, PROT_WRITE, flags, -1, 0)) != MAP_FAILED) {
+      CHECK(++count < std::size(taken));
+    }
+    fill(block, size, turn);
+    while (count > 0) CHECK(munmap(taken[--count], kMiB) == 0);
+    nap(2 * kMillisecond);
+  }
+}
+
 SCENARIO(reaching_the_address_limit_gives_enomem) {
   leak_and_collect();
   set_limit(RLIMIT_AS, 512 * kMiB);

@@ -8,6 +8,8 @@ unit_sources = files(
   'heap/release_test.cpp',
   'main.cpp',
   'os/os_test.cpp',
+  'scanner/call_effects_test.cpp',
+  'scanner/careful_reader_test.cpp',
   'scanner/cycle_test.cpp',
   'scanner/decisions_test.cpp',
   'scanner/late_writes_test.cpp',
