@@ -33,6 +33,7 @@ constinit thread_local Epitaph epitaph{};
 constinit std::array<std::atomic<Address>, 251> epitaphs{};
 
 constinit os::List<StackFloor> floors{std::size_t{1} << 20};
+constinit bool floors_are_guesses = true;
 constinit AddressFilter custom_stacks;
 
 // Without it, more is scanned.
@@ -70,6 +71,21 @@ void add_floor_if_asleep(int thread) {
 
 void sort_floors() { std::ranges::sort(floors, {}, &StackFloor::floor); }
 
+// A stack becomes one mapping with the next if it has no guard, or one that is only a mark in the
+// page tables, as from glibc 2.42. glibc's record of the thread, which lies beside the thread
+// pointer, then gives that away: it holds the start and the size of the stack, side by side.
+bool begins_above(const Mapping& mapping, StackFloor stack) {
+  constexpr std::size_t kReach = 2 * kKiB;
+  const Range record = Range{stack.inside - kReach, stack.inside + kReach}.within(mapping.memory);
+  std::array<Address, 2 * kReach / sizeof(Address)> words{};
+  os::copy_readable(record, words.data());
+  const auto is_the_stack = [&](Address start, std::size_t size) {
+    return start > mapping.memory.start && start <= stack.floor && start % kPageSize == 0 &&
+           size > stack.inside - start && size <= mapping.memory.end - start;
+  };
+  return std::ranges::adjacent_find(words, is_the_stack) != words.end();
+}
+
 // glibc puts a guard below a thread's stack, and the thread pointer at its top. Anything else might
 // be a coroutine's stack, with other live ones below it.
 bool is_own_stack(const MemoryMap& map, const Mapping& mapping, StackFloor stack) {
@@ -77,12 +93,14 @@ bool is_own_stack(const MemoryMap& map, const Mapping& mapping, StackFloor stack
   if (mapping.main_stack) return true;
   const Mapping* below = map.find(mapping.memory.start - 1);
   return below != nullptr && !below->readable && stack.inside > stack.floor &&
-         mapping.memory.contains(stack.inside);
+         mapping.memory.contains(stack.inside) &&
+         (floors_are_guesses || !begins_above(mapping, stack));
 }
 
 }  // namespace
 
 void guess_stack_floors() {
+  floors_are_guesses = true;
   floors.clear();
   for (const auto* heap = heap::first_of_all_heaps(); heap != nullptr; heap = heap->next_of_all) {
     if (const Address hint = heap->stack_hint.get(); hint != 0) add_floor({hint, hint + 1, true});
@@ -94,6 +112,7 @@ void guess_stack_floors() {
 }
 
 void find_stack_floors(const world::StoppedWorld& stopped) {
+  floors_are_guesses = false;
   floors.clear();
   for (const world::StoppedThread& thread : stopped.threads()) {
     if (thread.frame == nullptr) continue;

@@ -132,6 +132,12 @@ SCENARIO(allocations_of_the_loader_and_of_dead_threads) {
 
 SCENARIO(pointer_as_an_unjoined_result) {
   static std::atomic<std::size_t> finished = 0;
+  // With no guard, its stack and the next one become one mapping.
+  pthread_attr_t unguarded;
+  CHECK(pthread_attr_init(&unguarded) == 0 && pthread_attr_setguardsize(&unguarded, 0) == 0);
+  Pipe wake;
+  const Thread neighbour([&, byte = char{}]() mutable { CHECK(read(wake.reader, &byte, 1) == 0); },
+                         &unguarded);
   Kept kept;
   pthread_t threads[Kept::kMost];
   for (std::size_t i = 0; i < kept.count(); ++i) {
@@ -148,6 +154,7 @@ SCENARIO(pointer_as_an_unjoined_result) {
     void* result = nullptr;
     CHECK(pthread_join(threads[i], &result) == 0 && result == kept[i]);
   }
+  wake.close_writer();
 }
 
 SCENARIO(pointer_as_a_start_argument) {
