@@ -2,13 +2,15 @@
 
 import os
 import re
+import tempfile
 from dataclasses import dataclass
 
 import pytest
 
-from harness import MIB, MODES, SCENARIOS, TESTS, run, run_scenario
+from harness import LIBRARY, MIB, MODES, SCENARIOS, TESTS, run, run_scenario
 
 PARK = ("park",)
+RECLAIM = ("reclaim",)
 ANYTHING = ""
 PARKS_INSTEAD = "io_uring.*parking leaks from now on"
 RING_WAITS = "on aarch64 a stop ends a wait in io_uring_enter"
@@ -328,6 +330,22 @@ def test_scenario_expects_only_what_glibc_does(scenario):
 def test_scenario_again_and_again(scenario, mode, barrier, repeats):
     for _ in range(repeats):
         scenario.run(barrier=barrier, stress=int(scenario.stress), **MODES[mode])
+
+
+def test_leaks_are_parked_on_an_overlay_that_ignores_fdatasync():
+    """Container engines may mount the root of a short-lived container so."""
+    script = """
+        mkdir lower upper work spill
+        mount -t overlay -o volatile,lowerdir=lower,upperdir=upper,workdir=work overlay spill &&
+            echo mounted && exec env GLEANER_SPILL_DIR=spill "$@"
+    """
+    program = [f"LD_PRELOAD={LIBRARY}", SCENARIOS, "leaks_of_every_size_leave"]
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
+        result = run(["unshare", "--mount", "sh", "-c", script, "sh", *program], cwd=folder,
+                     check=False)
+    if "mounted" not in result.stdout:
+        pytest.skip(f"cannot mount an overlay here: {result.stderr}")
+    assert (result.status, result.stderr) == (0, "")
 
 
 def test_marker_that_faults_leaves_no_other_waiting():

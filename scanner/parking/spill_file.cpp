@@ -7,6 +7,7 @@
 #include <tuple>
 #include <utility>
 
+#include "lib/os/clock.h"
 #include "lib/os/log.h"
 #include "lib/os/page_scan.h"
 
@@ -21,8 +22,11 @@ bool is_zeros(const char* page) {
                      [](std::uint64_t word) { return word == 0; });
 }
 
+// Blocks are counted in f_frsize. Over FUSE and virtiofs, f_bsize may be hundreds of times that.
+std::size_t room_on(const struct statfs& disk) { return disk.f_bavail * disk.f_frsize; }
+
 std::size_t limit_on(const struct statfs& disk, const Config& config, std::size_t written) {
-  return config.spill_limit.value_or((disk.f_bavail * disk.f_bsize + written) / 2);
+  return config.spill_limit.value_or((room_on(disk) + written) / 2);
 }
 
 os::File create_unlinked(os::File directory) {
@@ -63,7 +67,7 @@ bool SpillFile::open(const Config& config) {
 std::size_t SpillFile::limit(const Config& config) const {
   struct statfs disk {};
   if (hopeless_ || os::call(SYS_fstatfs, directory_.number(), &disk) != 0) return 0;
-  return std::min(limit_on(disk, config, written_), disk.f_bavail * disk.f_bsize + written_);
+  return std::min(limit_on(disk, config, written_), room_on(disk) + written_);
 }
 
 bool SpillFile::prepare(const Config& config, std::size_t bytes, Address end, bool reused) {
@@ -118,6 +122,18 @@ bool SpillFile::holds_pages_in_memory() {
   return cached;
 }
 
+// An overlay that is mounted as volatile ignores fdatasync. There an eviction only starts the
+// writing, and a later one takes the pages out.
+bool SpillFile::lets_pages_go() {
+  constexpr Nanos kLongestWait = 128 * kMillisecond;
+  for (Nanos wait = kMillisecond; holds_pages_in_memory(); wait *= 2) {
+    if (wait > kLongestWait) return false;
+    os::sleep_for(wait);
+    evict();
+  }
+  return true;
+}
+
 void SpillFile::evict() const {
   if (file_.is_open()) os::call(SYS_fadvise64, file_.number(), 0, 0, POSIX_FADV_DONTNEED);
 }
@@ -131,8 +147,7 @@ bool SpillFile::flush() {
   evict();
   // A real disk may keep a page for a moment, so one failure proves nothing.
   constexpr int kMostFailures = 3;
-  if (failed_evictions_ >= 0)
-    failed_evictions_ = holds_pages_in_memory() ? failed_evictions_ + 1 : -1;
+  if (failed_evictions_ >= 0) failed_evictions_ = lets_pages_go() ? -1 : failed_evictions_ + 1;
   last_written_.reset();
   hopeless_ = failed_evictions_ >= kMostFailures;
   return !hopeless_ || refuse("it is memory, not a disk");

@@ -45,6 +45,7 @@ class SpillFile {
   bool open(const Config& config);
   bool refuse(std::string_view why);
   bool holds_pages_in_memory();
+  bool lets_pages_go();
 
   os::File file_;
   os::File directory_;  // Kept open, to outlast a chroot.
