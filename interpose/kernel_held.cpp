@@ -44,6 +44,10 @@ GLEANER_EXPORT int timer_delete(timer_t timer) noexcept {
 }
 
 GLEANER_EXPORT int mq_notify(mqd_t queue, const sigevent* event) noexcept {
+  if (event != nullptr && event->sigev_notify == SIGEV_THREAD &&
+      event->sigev_notify_attributes != nullptr) {
+    roots::message_queue_hides_pointer = true;
+  }
   const int result = GLEANER_NEXT(mq_notify)(queue, event);
   if (result == 0) {
     roots::hold_for_queue(queue, event != nullptr ? address_of(event->sigev_value.sival_ptr) : 0);

@@ -36,6 +36,7 @@ core_sources += files(
   'roots/kernel_held.cpp',
   'roots/large_roots.cpp',
   'roots/memory_map.cpp',
+  'roots/open_files.cpp',
   'roots/queues.cpp',
   'roots/roots.cpp',
   'roots/stacks.cpp',

@@ -163,6 +163,8 @@ ALL = [
     # kernel_pointers.cpp
     Scenario("pointer_in_epoll_data"),
     Scenario("pointer_in_a_timer"),
+    Scenario("thread_attributes_given_to_mq_notify", modes=RECLAIM,
+             may_warn="mq_notify.*parking leaks from now on"),
     Scenario("pointer_handed_over_in_rarer_ways"),
     Scenario("pointer_in_a_queued_signal"),
     Scenario("pointer_in_a_signal_sent_through_a_pidfd"),

@@ -11,6 +11,8 @@
 #include "lib/heap/page_set.h"
 #include "lib/os/careful_read.h"
 #include "lib/os/log.h"
+#include "scanner/roots/kernel_held.h"
+#include "scanner/roots/open_files.h"
 #include "scanner/roots/queues.h"
 #include "scanner/roots/unfollowed_queues.h"
 #include "scanner/world/process_files.h"
@@ -26,6 +28,8 @@ constinit heap::PageSet held_pages;
 constinit bool has_strangers = false;  // As of the last survey.
 constinit bool met_unfollowed = false;
 constinit bool files_are_studied = false;
+
+bool is_ring_file(int file) { return kind_of_file(file) == FileKind::kRing; }
 
 AsyncIo judge(const Queue& queue) {
   if (queue.lost.get()) return AsyncIo::kUnknown;
@@ -144,11 +148,12 @@ AsyncIo survey_queues() {
 
 bool queues_forbid_reclaiming() {
   static constinit bool said = false;
-  if (met_unfollowed && !std::exchange(said, true)) {
-    os::warn(Text() << "io_uring or aio may hold pointers that cannot be seen; parking leaks from "
-                       "now on");
+  if (!met_unfollowed && !message_queue_hides_pointer) return false;
+  if (!std::exchange(said, true)) {
+    os::warn(Text() << (met_unfollowed ? "io_uring or aio" : "mq_notify with thread attributes")
+                    << " may hold pointers that cannot be seen; parking leaks from now on");
   }
-  return met_unfollowed;
+  return true;
 }
 
 void prepare_to_judge_queues() {

@@ -18,7 +18,7 @@ enum class AsyncIo {
 // Beside the program. It also finds rings that have no mapping, and forgets those that have ended.
 AsyncIo survey_queues();
 // Ask after the remark. It is true for good, since later marks do not look into what was parked in
-// the kernel's hands. It says so once.
+// the kernel's hands. It says so once, and speaks for message queues too.
 bool queues_forbid_reclaiming();
 // Takes a fresh look at the mappings, so that the next pause need not.
 void prepare_to_judge_queues();

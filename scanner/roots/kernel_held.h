@@ -4,6 +4,8 @@
 
 #include <sys/epoll.h>
 
+#include <atomic>
+
 #include "scanner/mark/exactness.h"
 #include "scanner/roots/careful_reader.h"
 
@@ -13,6 +15,14 @@ namespace gleaner::roots {
 void note_epoll_change(int epoll, int operation, int file, const epoll_event* event);
 void hold_for_timer(Address timer, Address value);
 void hold_for_queue(int queue, Address value);
+
+// A registration outlives its descriptor while the file is open elsewhere, and the number may be
+// registered again meanwhile. So a value that is replaced stays a root until the collector calls
+// this, which asks the kernel whether it still has it.
+void review_replaced_epoll_values();
+
+// glibc has sent the kernel the address of a block of its own, which no wrapper can learn.
+inline constinit std::atomic<bool> message_queue_hides_pointer{false};
 
 // Looking into every write is worth its cost only where the mark must be exact.
 inline bool tracks_transit() {

@@ -82,6 +82,7 @@ bool list_mappings() {
 RootScan survey_roots(Scan scan) {
   forget_large_roots();
   guess_stack_floors();
+  review_replaced_epoll_values();
   const RootScan result =
       scan_mappings(surveyed, scan, [](const Mapping&, CarefulReader&) { return false; });
   if (!result.whole) reprotected.add({0, cpu::kHighestAddress});

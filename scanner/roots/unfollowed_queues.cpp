@@ -9,6 +9,7 @@
 #include "lib/base/fields.h"
 #include "lib/os/careful_read.h"
 #include "lib/os/clock.h"
+#include "scanner/roots/open_files.h"
 #include "scanner/world/process_files.h"
 
 namespace gleaner::roots {
@@ -17,7 +18,6 @@ namespace {
 using world::process_files;
 using Hold = FunctionRef<void(Range)>;
 
-constexpr std::string_view kRingLink = "anon_inode:[io_uring]";
 constexpr std::size_t kMostRings = std::size_t{1} << 16;
 
 // How long a stop waits for the disk to finish what is in flight.
@@ -28,20 +28,6 @@ constinit os::List<std::uint64_t> vouched_inodes{kMostRings};
 constinit bool may_do_direct_io = false;
 // For good, since the request may outlast its entry in the ring.
 constinit bool links_reads = false;
-
-os::OpenFile facts_of(int file) {
-  return os::OpenFile((Text() << "self/fdinfo/" << static_cast<std::uint64_t>(file)).c_str(),
-                      O_RDONLY, process_files.proc);
-}
-
-// As much of what a descriptor leads to as tells a ring.
-Text link_of(int file) {
-  std::array<char, kRingLink.size() + 1> link{};
-  os::call(SYS_readlinkat, process_files.proc.number(),
-           (Text() << "self/fd/" << static_cast<std::uint64_t>(file)).c_str(), link.data(),
-           kRingLink.size());
-  return Text() << link.data();
-}
 
 // Older kernels give only the last part of a path, and for a socket its protocol.
 bool may_be_on_disk(std::string_view name) {
@@ -142,23 +128,15 @@ bool nothing_is_registered() {
 
 }  // namespace
 
-bool for_each_open_file(FunctionRef<void(int)> visit) {
-  return os::OpenFile("self/fd", O_RDONLY, process_files.proc).for_each_number(visit);
-}
-
-bool is_ring_file(int file) { return link_of(file).view() == kRingLink; }
-
-std::optional<std::uint64_t> inode_of_file(int file) { return facts_of(file).number_after("ino:"); }
-
 void study_open_files() {
   ring_files.clear();
   may_do_direct_io = false;
-  bool any = false;  // The listing is empty once the main thread has exited.
+  bool any = false;
   const bool listed = for_each_open_file([&](int file) {
     any = true;
-    const Text link = link_of(file);
-    if (link.view() == kRingLink) may_do_direct_io |= !ring_files.push(file);
-    if (link.view().starts_with('/')) {
+    const FileKind kind = kind_of_file(file);
+    if (kind == FileKind::kRing) may_do_direct_io |= !ring_files.push(file);
+    if (kind == FileKind::kPath) {
       may_do_direct_io |= (facts_of(file).number_after("flags:", 8).value_or(0) & O_DIRECT) != 0;
     }
   });

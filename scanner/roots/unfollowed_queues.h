@@ -18,12 +18,6 @@
 
 namespace gleaner::roots {
 
-// The program's descriptors. False if they could not be listed.
-bool for_each_open_file(FunctionRef<void(int)> visit);
-bool is_ring_file(int file);
-// Since Linux 5.14.
-std::optional<std::uint64_t> inode_of_file(int file);
-
 // Beside the program, before the stops.
 void study_open_files();
 

@@ -106,8 +106,8 @@ class Ring {
   io_uring_sqe* requests_ = nullptr;
 };
 
-// What a ring reads from. Linux 6.1 needs a worker thread to read a pipe, and cancels the request if
-// a signal is pending as it starts the first one.
+// What a ring reads from. Linux 6.1 needs a worker thread to read a pipe, and cancels the request
+// if a signal is pending as it starts the first one.
 struct RingChannel : Pipe {
   RingChannel() : Pipe(SOCK_STREAM) {}
 };

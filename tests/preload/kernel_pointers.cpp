@@ -1,4 +1,5 @@
 // A block stays alive while only the kernel holds its address.
+#include <mqueue.h>
 #include <poll.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
@@ -46,11 +47,13 @@ void expect_signals_carry(const Kept& kept) {
 
 SCENARIO(pointer_in_epoll_data) {
   Kept kept;
-  const Pipe channel;
   const int poller = epoll_create1(0);
   for (std::size_t i = 0; i < kept.count(); ++i) {
+    const int file = eventfd(0, 0);
     epoll_event event{EPOLLOUT, {kept[i]}};
-    CHECK(epoll_ctl(poller, EPOLL_CTL_ADD, dup(channel.writer), &event) == 0);
+    CHECK(epoll_ctl(poller, EPOLL_CTL_ADD, file, &event) == 0);
+    // The registration lives on through the copy, and the next one has the same number.
+    if (i % 2 == 0) CHECK(dup(file) >= 0 && close(file) == 0);
   }
   CHECK(kept.survives());
   epoll_event events[Kept::kMost];
@@ -75,6 +78,33 @@ SCENARIO(pointer_in_a_timer) {
     CHECK(timer_settime(timers[i], 0, &at_once, nullptr) == 0);
   }
   expect_signals_carry(kept);
+}
+
+// glibc copies them to a block, and leaves its address in a message that the kernel will send back.
+SCENARIO(thread_attributes_given_to_mq_notify) {
+  static constexpr std::size_t kStack = 200 * kKiB;
+  static std::atomic<bool> notified = false;
+  char name[64];
+  snprintf(name, sizeof name, "/scenario-%d", getpid());
+  const mqd_t queue = mq_open(name, O_CREAT | O_EXCL | O_RDWR, 0600, nullptr);
+  CHECK(queue >= 0 && mq_unlink(name) == 0);
+  pthread_attr_t attributes;
+  CHECK(pthread_attr_init(&attributes) == 0 && pthread_attr_setstacksize(&attributes, kStack) == 0);
+  sigevent event{};
+  event.sigev_notify = SIGEV_THREAD;
+  event.sigev_notify_attributes = &attributes;
+  event.sigev_notify_function = [](sigval) {
+    pthread_attr_t own;
+    std::size_t size = 0;
+    CHECK(pthread_getattr_np(pthread_self(), &own) == 0);
+    CHECK(pthread_attr_getstacksize(&own, &size) == 0 && size == kStack);
+    notified = true;
+  };
+  CHECK(mq_notify(queue, &event) == 0);
+  scrub_stack();
+  leak_and_collect();
+  CHECK(mq_send(queue, "x", 1, 0) == 0);
+  AWAIT(notified);
 }
 
 // Each way hands the kernel one pointer.

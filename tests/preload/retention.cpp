@@ -142,6 +142,15 @@ SCENARIO(stale_pointer_to_a_leaked_queue) {
         CHECK(epoll_ctl(poller, EPOLL_CTL_ADD, channel.reader, &event) == 0);
         CHECK(epoll_ctl(poller, EPOLL_CTL_DEL, channel.reader, &event) == 0);
       },
+      // Closing ends the registration, and the next descriptor has the same number.
+      [](char* head) {
+        const int poller = epoll_create1(0);
+        for (char* data : {head, static_cast<char*>(nullptr)}) {
+          const Pipe connection;
+          epoll_event event{EPOLLIN, {data}};
+          CHECK(epoll_ctl(poller, EPOLL_CTL_ADD, connection.reader, &event) == 0);
+        }
+      },
   };
   for (const auto leave_behind : ways) {
     leak_with([&](char** blocks) {
