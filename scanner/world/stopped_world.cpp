@@ -28,6 +28,8 @@ constexpr Nanos kPatienceWithRunner = 2 * kSecond;
 // silent threads.
 constexpr Nanos kSpin = 30 * kMicrosecond;
 constexpr Nanos kPoll = 200 * kMicrosecond;
+// While more than this many answer in one wait, asking /proc costs more than waiting on.
+constexpr std::uint32_t kGoodProgress = 8;
 
 enum Stage : std::uint64_t { kAsked, kAnswering, kSettled };
 constexpr std::uint64_t ticket_of(std::uint32_t stop, Stage stage) {
@@ -213,7 +215,7 @@ bool StoppedWorld::await_answers() {
   for (std::uint32_t left = 0; (left = unanswered) != 0;) {
     os::wait_while(unanswered, left, next_poll - os::now());
     if (unanswered == 0 || os::now() < next_poll) continue;
-    const bool progress = unanswered + 8 < left;  // Looking costs more than waiting, then.
+    const bool progress = unanswered + kGoodProgress < left;
     for (std::size_t index = 0; index < asked_ && !progress; ++index) {
       if (!has_missed_its_time(table[index], began_)) continue;
       straggler = table[index].id;

@@ -1,5 +1,7 @@
 #include "scanner/world/threads.h"
 
+#include <algorithm>
+#include <array>
 #include <tuple>
 
 #include "lib/base/fields.h"
@@ -10,23 +12,28 @@
 
 namespace gleaner::world {
 
-Condition condition_of(int thread) {
+Condition condition_in(std::string_view stat) {
   constexpr std::uint64_t kExiting = 0x4;
-  constexpr std::uint64_t kKernelWorker = 0x10 | 0x4000;  // For io_uring, and for vhost.
+  constexpr std::uint64_t kKernelWorker = 0x10 | 0x4000;  // For io_uring, and for vhost and KVM.
+  // Older kernels set those bits in ordinary threads, which run a guest or have probed a device.
+  const bool has_workers_name =
+      std::ranges::any_of(std::array{"(iou-", "(vhost-", "(kvm-"},
+                          [&](const char* start) { return stat.find(start) != stat.npos; });
+  stat.remove_prefix(stat.rfind(')') + 1);
+  Fields fields(stat);
+  const std::string_view state = fields.word();
+  const std::uint64_t flags = fields.skip(5).number();
+  // An exiting thread still writes to memory, unless it is the zombie that heads the process.
+  if ((flags & kExiting) != 0) return state == "Z" ? Condition::kExempt : Condition::kRunning;
+  if ((flags & kKernelWorker) != 0 && has_workers_name) return Condition::kExempt;
+  return state == "R" ? Condition::kRunning : Condition::kSleeping;
+}
+
+Condition condition_of(int thread) {
   Condition condition = Condition::kGone;
   const os::OpenFile file = process_files.of_thread(thread, "stat");
-  const bool read = file.for_each_line([&](std::string_view line) {
-    line.remove_prefix(line.rfind(')') + 1);
-    Fields fields(line);
-    const bool running = fields.word() == "R";
-    const std::uint64_t flags = fields.skip(5).number();
-    condition = running ? Condition::kRunning : Condition::kSleeping;
-    if ((flags & kKernelWorker) != 0) condition = Condition::kExempt;
-    // An exiting thread still writes to memory, unless it is the zombie that heads the process.
-    if ((flags & kExiting) != 0) {
-      condition = Fields(line).word() == "Z" ? Condition::kExempt : Condition::kRunning;
-    }
-  });
+  const bool read =
+      file.for_each_line([&](std::string_view line) { condition = condition_in(line); });
   if (!read && os::call(SYS_tgkill, process_files.process, thread, 0) != -ESRCH) {
     condition = Condition::kSleeping;
   }

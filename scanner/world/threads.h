@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <string_view>
 
 namespace gleaner::world {
 
@@ -9,6 +10,8 @@ namespace gleaner::world {
 enum class Condition { kGone, kExempt, kRunning, kSleeping };
 
 Condition condition_of(int thread);
+// From the line of a thread's `stat` file.
+Condition condition_in(std::string_view stat);
 bool has_stop_signal_pending(int thread);
 
 // The collector, the log's relay and the live channel's server. No helper outlasts its mark.

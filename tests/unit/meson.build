@@ -16,6 +16,7 @@ unit_sources = files(
   'scanner/mark_test.cpp',
   'scanner/quiet_threads_test.cpp',
   'scanner/race_test.cpp',
+  'scanner/threads_test.cpp',
 )
 subdir('report')
 subdir('sampling')
