@@ -4,7 +4,9 @@
 #include <sys/epoll.h>
 #include <unistd.h>
 
+#include <bit>
 #include <cstdarg>
+#include <utility>
 
 #include "interpose/async_io.h"
 #include "interpose/export.h"
@@ -14,6 +16,7 @@
 #include "interpose/transfer.h"
 #include "interpose/waiting.h"
 #include "lib/os/careful_read.h"
+#include "scanner/world/ring_wait.h"
 #include "scanner/world/signal_actions.h"
 
 namespace gleaner::interpose {
@@ -63,7 +66,7 @@ class RawCall {
       case SYS_setsockopt:      return note_socket_option(integer(1), integer(2)), make();
       case SYS_connect:  return once(Direction::kConnect);
 
-      case SYS_io_uring_enter: return enter_ring(arguments_, [&] { return make(); });
+      case SYS_io_uring_enter: return enter_ring(arguments_, [&] { return wait_on_ring(); });
       case SYS_io_getevents:   return await_aio();
       case SYS_io_pgetevents:  return with_stoppable_pair(5, [&] { return await_aio(); });
       case SYS_io_uring_setup: case SYS_io_uring_register: case SYS_io_setup: case SYS_io_submit:
@@ -140,6 +143,15 @@ class RawCall {
   long queue_signal(std::size_t index) {
     return then(
         [&] { roots::hold_in_transit(&pointer<siginfo_t>(index)->si_value, sizeof(sigval)); });
+  }
+  long wait_on_ring() {
+    world::InterruptionWatch watch;
+    const int saved_errno = errno;
+    const long result = make();
+    if (!watch.anything_happened() || cpu::Context::sees_finished_calls()) return result;
+    const long outcome = result < 0 ? -std::exchange(errno, saved_errno) : result;
+    return with_errno(
+        world::finish_ring_wait(std::bit_cast<std::array<Address, 6>>(arguments_), outcome, watch));
   }
   long await_aio() {
     return follow_queues(number_, arguments_, [&] { return gather_events(); });

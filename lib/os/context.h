@@ -34,6 +34,8 @@ class Context {
   // Ends such a call with EINTR instead.
   void interrupt_call() const;
 
+  // Whether has_just_made_call() is ever true on this CPU.
+  [[nodiscard]] static bool sees_finished_calls();
   // Whether the signal came as a system call returned, and left its arguments to be read.
   // forget_call() makes it seem otherwise.
   [[nodiscard]] bool has_just_made_call() const;

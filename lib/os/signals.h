@@ -28,6 +28,8 @@ class [[nodiscard]] SignalsBlocked {
   SignalsBlocked(const SignalsBlocked&) = delete;
   ~SignalsBlocked() { change_mask(SIG_SETMASK, before_); }
 
+  [[nodiscard]] SignalSet before() const { return before_; }
+
  private:
   SignalSet before_;
 };

@@ -5,6 +5,7 @@
 #include "lib/base/relaxed.h"
 #include "lib/os/clock.h"
 #include "lib/os/signals.h"
+#include "scanner/world/interruptions.h"
 
 namespace gleaner::world {
 
@@ -38,5 +39,10 @@ class [[nodiscard]] RingWaitTimer {
 
 // The last thing that the handler of a stop does, with every signal blocked.
 void finish_ring_wait(siginfo_t& info, cpu::Context context);
+
+// The same for a wrapper, where that handler cannot see the call. `watch` began before the call,
+// and `result` is what came of it. Both results are the kernel's: an error is negated.
+long finish_ring_wait(const std::array<Address, 6>& arguments, long result,
+                      InterruptionWatch& watch);
 
 }  // namespace gleaner::world

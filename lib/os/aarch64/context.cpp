@@ -100,6 +100,7 @@ void Context::interrupt_call() const {
 }
 
 // A call's result takes the place of its first argument, so none that has returned can be read.
+bool Context::sees_finished_calls() { return false; }
 // NOLINTBEGIN(readability-convert-member-functions-to-static): other CPUs need the context.
 bool Context::has_just_made_call() const { return false; }
 void Context::forget_call() const {}

@@ -121,6 +121,8 @@ bool Context::is_restarting_call() const {
   return last_call_returns_to(frame_, word(REG_RIP) + kCallLength);
 }
 
+bool Context::sees_finished_calls() { return true; }
+
 bool Context::has_just_made_call() const { return last_call_returns_to(frame_, word(REG_RIP)); }
 
 void Context::forget_call() const {
