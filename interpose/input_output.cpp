@@ -10,17 +10,10 @@
 using gleaner::interpose::Transfer;
 using enum gleaner::interpose::Direction;
 
-extern "C" [[noreturn]] void __chk_fail();
-
 namespace {
 
 // The offset with which preadv2 and pwritev2 work on pipes and sockets.
 constexpr off_t kAsStream = -1;
-
-size_t checked(size_t size, size_t room) {
-  if (size > room) __chk_fail();
-  return size;
-}
 
 }  // namespace
 
@@ -60,15 +53,16 @@ GLEANER_EXPORT ssize_t sendfile(int to, int from, off_t* at, size_t size) noexce
 GLEANER_EXPORT ssize_t copy_file_range(int from, off64_t* from_at, int to, off64_t* to_at, size_t size, unsigned flags) { return Transfer(to, kOut).IN_FULL(copy_file_range, from, from_at, to, to_at, size - done, flags); }
 GLEANER_EXPORT ssize_t getrandom(void* data, size_t size, unsigned flags) { return Transfer(-1, kIn).IN_FULL(getrandom, static_cast<char*>(data) + done, size - done, flags); }
 
-// Other names for the same calls.
-GLEANER_EXPORT ssize_t sendfile64(int to, int from, off64_t* at, size_t size) noexcept { return sendfile(to, from, at, size); }
-GLEANER_EXPORT ssize_t preadv64v2(int file, const iovec* data, int size, off64_t at, int flags) { return preadv2(file, data, size, at, flags); }
-GLEANER_EXPORT ssize_t pwritev64v2(int file, const iovec* data, int size, off64_t at, int flags) { return pwritev2(file, data, size, at, flags); }
-GLEANER_EXPORT ssize_t __read(int file, void* data, size_t size) { return read(file, data, size); }
-GLEANER_EXPORT ssize_t __write(int file, const void* data, size_t size) { return write(file, data, size); }
-GLEANER_EXPORT ssize_t __send(int file, const void* data, size_t size, int flags) { return send(file, data, size, flags); }
-GLEANER_EXPORT int __connect(int file, const sockaddr* peer, socklen_t length) { return connect(file, peer, length); }
-GLEANER_EXPORT ssize_t __read_chk(int file, void* data, size_t size, size_t room) { return read(file, data, checked(size, room)); }
-GLEANER_EXPORT ssize_t __recv_chk(int file, void* data, size_t size, size_t room, int flags) { return recv(file, data, checked(size, room), flags); }
-GLEANER_EXPORT ssize_t __recvfrom_chk(int file, void* data, size_t size, size_t room, int flags, sockaddr* peer, socklen_t* length) { return recvfrom(file, data, checked(size, room), flags, peer, length); }
+// Other names for the same calls. None leads to the usual name: a program or a preload that
+// defines that one reaches libc through these.
+GLEANER_EXPORT ssize_t sendfile64(int to, int from, off64_t* at, size_t size) noexcept { return Transfer(to, kOut).IN_FULL(sendfile64, to, from, at, size - done); }
+GLEANER_EXPORT ssize_t preadv64v2(int file, const iovec* data, int size, off64_t at, int flags) { return at != kAsStream ? GLEANER_NEXT(preadv64v2)(file, data, size, at, flags) : Transfer(file, kIn).VECTOR(preadv64v2, file, part, left, at, flags); }
+GLEANER_EXPORT ssize_t pwritev64v2(int file, const iovec* data, int size, off64_t at, int flags) { return at != kAsStream ? GLEANER_NEXT(pwritev64v2)(file, data, size, at, flags) : Transfer(file, kOut).VECTOR(pwritev64v2, file, part, left, at, flags); }
+GLEANER_EXPORT ssize_t __read(int file, void* data, size_t size) { return Transfer(file, kIn).FLAT(__read, file, part, left); }
+GLEANER_EXPORT ssize_t __write(int file, const void* data, size_t size) { return Transfer(file, kOut).FLAT(__write, file, part, left); }
+GLEANER_EXPORT ssize_t __send(int file, const void* data, size_t size, int flags) { return Transfer(file, kOut, flags).FLAT(__send, file, part, left, flags); }
+GLEANER_EXPORT int __connect(int file, const sockaddr* peer, socklen_t length) { return Transfer(file, kConnect).ONCE(__connect, file, peer, length); }
+GLEANER_EXPORT ssize_t __read_chk(int file, void* data, size_t size, size_t room) { return Transfer(file, kIn).FLAT(__read_chk, file, part, left, room); }
+GLEANER_EXPORT ssize_t __recv_chk(int file, void* data, size_t size, size_t room, int flags) { return Transfer(file, kIn, flags).FLAT(__recv_chk, file, part, left, room, flags); }
+GLEANER_EXPORT ssize_t __recvfrom_chk(int file, void* data, size_t size, size_t room, int flags, sockaddr* peer, socklen_t* length) { return Transfer(file, kIn, flags).FLAT(__recvfrom_chk, file, part, left, room, flags, peer, length); }
 // clang-format on

@@ -35,7 +35,32 @@ bool is_the_programs(int signal) {
          (signal < kFirstReserved || signal >= SIGRTMIN);
 }
 
-// The older interfaces are built on our sigaction, since libc's would go round it.
+// No function here calls the exported sigaction. libc's do not, and a preload that wraps several of
+// them, such as Java's libjsig, would wait for its own lock.
+int change_action(int signal, const Action* next, Action* before, decltype(&sigaction) call) {
+  if (world::handlers_are_adopted() && is_the_programs(signal)) {
+    const os::SignalAction wanted = next != nullptr ? for_kernel(*next) : os::SignalAction{};
+    os::SignalAction was;
+    const long error =
+        world::swap_program_action(signal, next != nullptr ? &wanted : nullptr, &was);
+    if (error == 0 && before != nullptr) from_kernel(was, *before);
+    return static_cast<int>(interpose::with_errno(error));
+  }
+  const int result = call(signal, next, before);
+  // The collector may have begun during the call.
+  if (result == 0 && world::handlers_are_adopted()) {
+    if (before != nullptr)
+      from_kernel(world::as_the_program_knows(signal, for_kernel(*before)), *before);
+    world::adopt_handler(signal);
+  }
+  return result;
+}
+
+int change_action(int signal, const Action* next, Action* before) {
+  return change_action(signal, next, before, GLEANER_NEXT(sigaction));
+}
+
+// The older interfaces are built on that, since libc's would go round it.
 constinit Relaxed<os::SignalSet> interrupting;
 
 sighandler_t install(int signal, sighandler_t handler, unsigned flags, bool blocks_itself) {
@@ -45,7 +70,7 @@ sighandler_t install(int signal, sighandler_t handler, unsigned flags, bool bloc
   action.sa_flags = static_cast<int>(flags);
   if (handler == SIG_ERR || !is_the_programs(signal)) return errno = EINVAL, SIG_ERR;
   if (blocks_itself) sigaddset(&action.sa_mask, signal);
-  return sigaction(signal, &action, &before) == 0 ? before.sa_handler : SIG_ERR;
+  return change_action(signal, &action, &before) == 0 ? before.sa_handler : SIG_ERR;
 }
 
 sighandler_t install_restarting(int signal, sighandler_t handler) {
@@ -60,27 +85,9 @@ sighandler_t install_once(int signal, sighandler_t handler) {
 
 }  // namespace
 
-GLEANER_EXPORT int sigaction(int signal, const Action* next, Action* before) noexcept {
-  if (world::handlers_are_adopted() && is_the_programs(signal)) {
-    const os::SignalAction wanted = next != nullptr ? for_kernel(*next) : os::SignalAction{};
-    os::SignalAction was;
-    const long error =
-        world::swap_program_action(signal, next != nullptr ? &wanted : nullptr, &was);
-    if (error == 0 && before != nullptr) from_kernel(was, *before);
-    return static_cast<int>(interpose::with_errno(error));
-  }
-  const int result = GLEANER_NEXT(sigaction)(signal, next, before);
-  // The collector may have begun during the call.
-  if (result == 0 && world::handlers_are_adopted()) {
-    if (before != nullptr)
-      from_kernel(world::as_the_program_knows(signal, for_kernel(*before)), *before);
-    world::adopt_handler(signal);
-  }
-  return result;
-}
-
 // clang-format off
-GLEANER_EXPORT int __sigaction(int signal, const Action* next, Action* before) noexcept { return sigaction(signal, next, before); }
+GLEANER_EXPORT int sigaction(int signal, const Action* next, Action* before) noexcept   { return change_action(signal, next, before); }
+GLEANER_EXPORT int __sigaction(int signal, const Action* next, Action* before) noexcept { return change_action(signal, next, before, GLEANER_NEXT(__sigaction)); }
 GLEANER_EXPORT sighandler_t signal(int number, sighandler_t handler) noexcept        { return install_restarting(number, handler); }
 GLEANER_EXPORT sighandler_t bsd_signal(int number, sighandler_t handler) noexcept    { return install_restarting(number, handler); }
 GLEANER_EXPORT sighandler_t ssignal(int number, sighandler_t handler) noexcept       { return install_restarting(number, handler); }
@@ -93,7 +100,7 @@ GLEANER_EXPORT sighandler_t sigset(int signal, sighandler_t handler) noexcept {
   Action before{};
   sigset_t only{};
   sigset_t blocked{};
-  if (sigaddset(&only, signal) != 0 || sigaction(signal, nullptr, &before) != 0 ||
+  if (sigaddset(&only, signal) != 0 || change_action(signal, nullptr, &before) != 0 ||
       (handler != SIG_HOLD && install(signal, handler, 0, false) == SIG_ERR) ||
       sigprocmask(handler == SIG_HOLD ? SIG_BLOCK : SIG_UNBLOCK, &only, &blocked) != 0) {
     return SIG_ERR;
@@ -103,11 +110,11 @@ GLEANER_EXPORT sighandler_t sigset(int signal, sighandler_t handler) noexcept {
 
 GLEANER_EXPORT int siginterrupt(int signal, int interrupts) noexcept {
   Action action{};
-  if (sigaction(signal, nullptr, &action) != 0) return -1;
+  if (change_action(signal, nullptr, &action) != 0) return -1;
   const os::SignalSet only = os::signal_bit(signal);
   interrupts != 0 ? interrupting.set_bits(only) : interrupting.clear_bits(only);
   action.sa_flags = interrupts != 0 ? action.sa_flags & ~SA_RESTART : action.sa_flags | SA_RESTART;
-  return sigaction(signal, &action, nullptr);
+  return change_action(signal, &action, nullptr);
 }
 
 GLEANER_EXPORT int sigaltstack(const stack_t* next, stack_t* before) noexcept {

@@ -35,7 +35,8 @@ ssize_t write_for_stream(FILE* stream, const void* data, ssize_t size) {
   world::InterruptionWatch watch;
   ssize_t done = GLEANER_NEXT(_IO_file_write)(stream, data, size);
   if (done > 0 && roots::tracks_transit()) roots::hold_in_transit(data, done);
-  if (done == size || errno != EINTR || !watch.explains_interruption()) return done;
+  // glibc 2.17 and 2.18 return -1 however much has gone, and then we cannot go on.
+  if (done == size || done < 0 || errno != EINTR || !watch.explains_interruption()) return done;
   errno = saved_errno;
   while (done < size) {
     const ssize_t more = write(stream->_fileno, static_cast<const char*>(data) + done, size - done);

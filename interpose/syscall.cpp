@@ -183,7 +183,8 @@ class RawCall {
   }
   template <typename Time>
   long counting_down(std::size_t index, Nanos unit) {
-    return retry_counting_down(pointer<Time>(index), unit, [&] { return make(); });
+    return retry_counting_down(pointer<Time>(index), unit,
+                               [&](Time* left) { return make_with(index, left); });
   }
   long sleep(clockid_t clock, int flags, std::size_t index) {
     return sleep_through_stops(

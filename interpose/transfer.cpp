@@ -1,5 +1,7 @@
 #include "interpose/transfer.h"
 
+#include <asm/ioctls.h>
+#include <asm/termbits.h>
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/stat.h>
@@ -35,6 +37,17 @@ std::size_t size_of(std::span<const iovec> pieces) {
   return size;
 }
 
+// A terminal's VMIN, where that alone decides when a read ends.
+std::size_t least_from_terminal(int file) {
+  termios settings{};
+  int number = 0;
+  // The master of a pseudo-terminal reports the settings of the other end.
+  const bool counts = os::call(SYS_ioctl, file, TCGETS, &settings) == 0 &&
+                      (settings.c_lflag & ICANON) == 0 && settings.c_cc[VTIME] == 0 &&
+                      os::call(SYS_ioctl, file, TIOCGPTN, &number) != 0;
+  return counts ? settings.c_cc[VMIN] : 0;
+}
+
 }  // namespace
 
 void Transfer::track_pointers(Pieces pieces, std::size_t moved) const {
@@ -57,9 +70,9 @@ std::size_t Transfer::least_to_move() const {
   constexpr unsigned kMemoryDevices = 1;  // /dev/zero and /dev/urandom among them.
   constexpr unsigned kKernelLog = 11;
   const struct stat status = os::File(file_).status();
-  const bool is_endless = S_ISCHR(status.st_mode) && major(status.st_rdev) == kMemoryDevices &&
-                          minor(status.st_rdev) != kKernelLog;
-  return is_endless ? kAll : 0;
+  if (!S_ISCHR(status.st_mode)) return 0;
+  if (major(status.st_rdev) != kMemoryDevices) return least_from_terminal(file_);
+  return minor(status.st_rdev) != kKernelLog ? kAll : 0;
 }
 
 // Of the socket's timeout.
@@ -150,7 +163,10 @@ ssize_t Transfer::in_full(std::size_t size, FunctionRef<ssize_t(std::size_t)> ca
     const ssize_t result = Transfer(file_, direction_, flags_).once([&] { return call(done); });
     if (result <= 0) return done > 0 ? (errno = saved_errno_, static_cast<ssize_t>(done)) : result;
     done += result;
-    if (done >= size || !watch_.only_stopped()) return static_cast<ssize_t>(done);
+    // sendfile gives a pipe only what fits. More would wait for a reader, who may be the caller.
+    if (done >= size || !watch_.only_stopped() || S_ISFIFO(os::File(file_).status().st_mode)) {
+      return static_cast<ssize_t>(done);
+    }
   }
 }
 

@@ -47,7 +47,7 @@ auto retry_for(const timespec* timeout, Call call, clockid_t clock = CLOCK_MONOT
   });
 }
 
-// `call()`, whose timeout the kernel counts down in place, in seconds and in parts of `unit`. It
+// `call(timeout)`, which the kernel counts down in place, in seconds and in parts of `unit`. It
 // does not count the time that the thread is stopped.
 template <typename Time, typename Call>
 auto retry_counting_down(Time* timeout, Nanos unit, Call call) {
@@ -57,12 +57,16 @@ auto retry_counting_down(Time* timeout, Nanos unit, Call call) {
   };
   const Nanos start = timeout != nullptr ? os::now() : 0;
   const Nanos length = timeout != nullptr ? read() : 0;
+  Time copy{};
   return retry([&](bool again) {
     if (again && timeout != nullptr) {
-      const Nanos left = std::clamp<Nanos>(length - (os::now() - start) + unit - 1, 0, read());
+      const Nanos counted = read();
+      // The kernel puts up with a timeout in read-only memory, and leaves it as it is.
+      if (counted == length) timeout = &copy;
+      const Nanos left = std::clamp<Nanos>(length - (os::now() - start) + unit - 1, 0, counted);
       *timeout = {left / kSecond, left % kSecond / unit};
     }
-    return call();
+    return call(timeout);
   });
 }
 

@@ -6,9 +6,11 @@
 #include <sys/epoll.h>
 #include <sys/select.h>
 #include <sys/sem.h>
+#include <sys/sendfile.h>
 #include <sys/socket.h>
 #include <sys/uio.h>
 #include <sys/un.h>
+#include <termios.h>
 #include <threads.h>
 
 #include <ctime>
@@ -184,6 +186,21 @@ int file_of(const char* data, std::size_t size) {
   return file;
 }
 
+// A read of `line` waits for four bytes.
+struct Terminal {
+  Terminal() : master(posix_openpt(O_RDWR | O_NOCTTY)) {
+    CHECK(unlockpt(master) == 0);
+    line = open(ptsname(master), O_RDWR | O_NOCTTY);
+    termios settings{};
+    CHECK(tcgetattr(line, &settings) == 0);
+    cfmakeraw(&settings);
+    settings.c_cc[VMIN] = 4;
+    CHECK(tcsetattr(line, TCSANOW, &settings) == 0);
+  }
+  int master;
+  int line = -1;
+};
+
 // The peer dawdles, so that the call has moved some bytes and is asleep when the stops arrive.
 void expect_whole_transfer(const Pipe& channel, ssize_t (*transmit)(int, char*, std::size_t)) {
   const std::size_t size = 3 * kMiB;
@@ -306,6 +323,7 @@ SCENARIO(waits_through_syscall_keep_time) {
       WAIT(syscall(SYS_nanosleep, &kTimeout, nullptr) == 0),
       WAIT(syscall(SYS_clock_nanosleep, CLOCK_MONOTONIC, 0, &kTimeout, nullptr) == 0),
       WAIT(syscall(SYS_ppoll, nullptr, 0, at(timespec(kTimeout)), nullptr, 8) == 0),
+      WAIT(syscall(SYS_ppoll, nullptr, 0, &kTimeout, nullptr, 8) == 0),  // It is read-only.
       WAIT(select_with_a_full_mask() == 0),
 #ifdef __x86_64__
       WAIT(syscall(SYS_poll, nullptr, 0, kTimeoutMs) == 0),
@@ -420,11 +438,18 @@ SCENARIO(peek_waits_for_all) {
 SCENARIO(read_waits_for_the_low_water_mark) {
   const Pipe channel(SOCK_STREAM);
   CHECK(setsockopt(channel.reader, SOL_SOCKET, SO_RCVLOWAT, at(4), sizeof(int)) == 0);
+  const Terminal terminal;
   const Thread receiver([&] { CHECK(read(channel.reader, new char[64], 64) == 4); });
+  const Thread listener([&] { CHECK(read(terminal.line, new char[64], 64) == 4); });
   for (int i = 0; i < 2; ++i) {
     leak_and_collect();
-    CHECK(write(channel.writer, "xx", 2) == 2);
+    CHECK(write(channel.writer, "xx", 2) == 2 && write(terminal.master, "xx", 2) == 2);
   }
+  // The other end has no such mark.
+  repeat_while_collecting([&](std::size_t) {
+    CHECK(write(terminal.line, "x", 1) == 1 && read(terminal.master, at(0), sizeof(int)) == 1);
+    CHECK(tcsendbreak(terminal.line, 0) == 0);
+  });
 }
 
 // These never block, but look for a signal after each page.
@@ -440,6 +465,12 @@ SCENARIO(long_copies_complete_whole) {
     CHECK(posix_fallocate(memory, 0, kMiB) == 0 && close(memory) == 0);
     CHECK(syscall(SYS_getrandom, data, kSize, 0) == kSize);
     CHECK(copy_file_range(source, at(off64_t{0}), target, at(off64_t{0}), kSize, 0) == kSize);
+  });
+  // This one is short of its own accord, and to go on with it would block.
+  const Pipe channel;
+  repeat_while_collecting([&](std::size_t) {
+    const ssize_t sent = sendfile(channel.writer, source, at(off_t{0}), kSize);
+    CHECK(sent > 0 && splice(channel.reader, nullptr, target, at(off64_t{0}), kSize, 0) == sent);
   });
 }
 
