@@ -78,6 +78,9 @@ long change_signal_stack(const stack_t* next, stack_t* before, FunctionRef<long(
   const Range stack = disables ? Range{} : Range::sized(address_of(wanted.ss_sp), wanted.ss_size);
   // Nothing tells us when the function whose local array it is returns.
   if (is_among_frames(stack)) keep_off_signal_stacks();
+  // The kernel accepts MINSIGSTKSZ, which is less than one frame with wide vector registers.
+  constexpr std::size_t kRoomForStop = 8 * kKiB;
+  if (!stack.empty() && stack.size() < kRoomForStop) keep_off_signal_stacks();
   // While a handler runs on such a stack, the kernel does not say that it is one.
   if ((wanted.ss_flags & kDisarmsItself) != 0) roots::note_custom_stack(stack);
   const long result = call();

@@ -2,8 +2,8 @@
 // with it because no signal comes. Ours do come.
 //
 // A stack that its own thread frees or unmaps is unregistered first, and one that another thread
-// frees is not freed. Where a stack may go stale in any other way, our signals keep off signal
-// stacks for good.
+// frees is not freed. Where a stack may go stale in any other way, or is tiny, our signals
+// keep off signal stacks for good.
 #pragma once
 
 #include <csignal>

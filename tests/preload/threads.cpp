@@ -40,6 +40,14 @@ sigevent on_new_thread(std::atomic<bool>& done) {
   return event;
 }
 
+// The least that the kernel accepts, with nothing writable below it.
+void use_minimal_signal_stack() {
+  auto* pages = static_cast<char*>(map_pages(16 * kPage));
+  CHECK(mprotect(pages, 2 * kPage, PROT_NONE) == 0);
+  stack_t stack{.ss_sp = pages + 2 * kPage, .ss_flags = 0, .ss_size = 2 * kKiB};
+  while (sigaltstack(&stack, nullptr) != 0) stack.ss_size += kKiB;
+}
+
 void wait_for_end(const Pipe& channel) {
   char byte = 0;
   CHECK(read(channel.reader, &byte, 1) == 0);
@@ -141,6 +149,8 @@ SCENARIO(threads_are_cancelled_mid_cycle) {
 }
 
 SCENARIO(thread_with_a_minimal_stack) {
+  // In a child, since such a signal stack changes how every thread is stopped.
+  CHECK(status_of(spawn([] { use_minimal_signal_stack(), leak_and_collect(); })) == 0);
   pthread_attr_t attributes;
   pthread_attr_init(&attributes);
   CHECK(pthread_attr_setstacksize(&attributes, PTHREAD_STACK_MIN) == 0);
