@@ -12,15 +12,38 @@
 #define GLEANER_HOT [[gnu::aligned(64)]]
 
 // The definition that the program would have been given without gleaner.
-#define GLEANER_NEXT(name)                                     \
-  ([] {                                                        \
-    static constinit gleaner::Relaxed<gleaner::Address> cache; \
-    if (cache.get() == 0) [[unlikely]]                         \
-      cache.set(gleaner::interpose::find_next(#name));         \
-    return reinterpret_cast<decltype(&::name)>(cache.get());   \
+#define GLEANER_NEXT(name)                                      \
+  ([] {                                                         \
+    static constinit gleaner::interpose::Binding binding;       \
+    return reinterpret_cast<decltype(&::name)>(                 \
+        binding.address(#name, gleaner::interpose::find_next)); \
   }())
 
 namespace gleaner::interpose {
+
+// Remembers where a function of another library's is, for as long as that library stays.
+class Binding {
+ public:
+  using Search = Address (*)(const char* name);
+
+  Address address(const char* name, Search search) {
+    if (const Address known = address_.get(); known != 0) [[likely]]
+      return known;
+    return bind(name, search);
+  }
+
+  // After dlclose: a plug-in may have taken liburing or a C++ runtime away with it.
+  static void forget_unloaded();
+
+ private:
+  Address bind(const char* name, Search search);
+
+  Relaxed<Address> address_;
+  // Those that lead outside glibc are on a list. Whoever sets the name adds it there.
+  Relaxed<const char*> name_;
+  Search search_ = nullptr;
+  Binding* next_ = nullptr;
+};
 
 // Like dlsym(RTLD_NEXT), but safe in a signal handler or before libc is ready, and it leaves
 // dlerror() alone. A function that glibc is too old to have fails with ENOSYS.
@@ -29,8 +52,12 @@ Address find_next(const char* name);
 // The definition in the library that throws exceptions, and not in another allocator. 0 if none.
 Address find_in_cxx_runtime(const char* name);
 
+Range code_of_libc();
+
 // Puts `replacement` in the place of `function`, in one of glibc's tables of functions.
 void replace_in_libc_table(const char* table, const char* function, Address replacement);
+
+void symbols_after_fork();
 
 // Turns a negated error number into libc's way of failing.
 inline long with_errno(long result) {

@@ -57,11 +57,11 @@ void* without_runtime(bool nothrow, size_t size, const nothrow_t* = nullptr) {
 
 template <Form kForm, typename... More>
 [[gnu::noinline]] void* from_runtime(size_t size, More... more) {
-  static constinit gleaner::Relaxed<gleaner::Address> cache;
-  if (cache.get() == 0)
-    cache.set(gleaner::interpose::find_in_cxx_runtime(kSymbols[static_cast<std::size_t>(kForm)]));
-  if (cache.get() == 0) return without_runtime(kForm >= Form::kNothrow, size, more...);
-  return reinterpret_cast<void* (*)(size_t, More...)>(cache.get())(size, more...);
+  static constinit gleaner::interpose::Binding binding;
+  const gleaner::Address form = binding.address(kSymbols[static_cast<std::size_t>(kForm)],
+                                                gleaner::interpose::find_in_cxx_runtime);
+  if (form == 0) return without_runtime(kForm >= Form::kNothrow, size, more...);
+  return reinterpret_cast<void* (*)(size_t, More...)>(form)(size, more...);
 }
 
 [[gnu::noinline]] void* new_slowly(size_t size, gleaner::Address site) {

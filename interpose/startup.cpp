@@ -135,6 +135,7 @@ void ensure_started() {
 
 void after_fork_in_child() {
   heap::unlock_after_fork();
+  symbols_after_fork();
   parking::set_memory_locked(false);
   roots::queues_after_fork();
   leaks::reports_after_fork();

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <optional>
 #include <span>
 
 #include "interpose/export.h"
@@ -22,18 +23,32 @@ struct Redirected {
 constinit std::array<Redirected, 512> redirected{};
 constinit std::atomic<std::size_t> redirected_count{0};
 
+constinit std::atomic<Binding*> bindings_outside_libc{nullptr};
+constinit os::Mutex changing_libc;
+
 // The libraries that were loaded at start-up, glibc among them, never leave this list.
 template <typename Visit>
 void find_library_after_ours(Visit visit) {
   const Address ours = os::ElfImage::own().bias();
   bool after = false;
   for (const link_map* library = _r_debug.r_map; library != nullptr; library = library->l_next) {
-    if (after && library->l_addr != 0 && visit(os::ElfImage(library->l_addr))) return;
+    if (after && visit(os::SymbolTable(library->l_addr, library->l_ld))) return;
     after |= library->l_addr == ours;
   }
 }
 
-Address original_address(const os::ElfImage& library, const Elf64_Sym& symbol) {
+std::optional<os::ElfImage> find_libc() {
+  std::optional<os::ElfImage> libc;
+  find_library_after_ours([&](const os::SymbolTable& library) {
+    if (library.default_definition("gnu_get_libc_version") != nullptr) {
+      libc = os::ElfImage::around(library);
+    }
+    return libc.has_value();
+  });
+  return libc;
+}
+
+Address original_address(const os::SymbolTable& library, const Elf64_Sym& symbol) {
   const Address present = library.bias() + __atomic_load_n(&symbol.st_value, __ATOMIC_SEQ_CST);
   for (std::size_t index = 0; index < redirected_count; ++index) {
     if (redirected[index].symbol == &symbol) return redirected[index].original;
@@ -46,7 +61,10 @@ long missing() { return with_errno(-ENOSYS); }
 enum class Reach { kNothing, kAllocator, kEverything };
 
 bool is_allocator_function(std::string_view name) {
-  return std::ranges::any_of(std::array{"alloc", "free", "memalign"},
+  // Plain "alloc" would match fallocate.
+  constexpr std::array kParts{"malloc", "calloc", "realloc", "valloc",
+                              "_alloc", "free",   "memalign"};
+  return std::ranges::any_of(kParts,
                              [&](const char* part) { return name.find(part) != name.npos; });
 }
 
@@ -77,13 +95,8 @@ void redirect(const os::ElfImage& libc, Reach done, Reach wanted) {
 
 // One thread at a time.
 void with_libc(FunctionRef<void(const os::ElfImage&)> change) {
-  static constinit os::Mutex mutex;
-  const os::Held held(mutex);
-  find_library_after_ours([&](const os::ElfImage& library) {
-    if (library.default_definition("gnu_get_libc_version") == nullptr) return false;
-    change(library);
-    return true;
-  });
+  const os::Held held(changing_libc);
+  if (const auto libc = find_libc()) change(*libc);
 }
 
 // Makes glibc's own symbol table name our functions, for those who look there first.
@@ -98,9 +111,41 @@ void redirect_libc_symbols(Reach wanted) {
 
 }  // namespace
 
+Address Binding::bind(const char* name, Search search) {
+  const Address found = search(name);
+  if (!code_of_libc().contains(found) && name_.exchange(name) == nullptr) {
+    search_ = search;
+    next_ = bindings_outside_libc;
+    while (!bindings_outside_libc.compare_exchange_weak(next_, this)) continue;
+  }
+  address_.set(found);
+  return found;
+}
+
+void Binding::forget_unloaded() {
+  if (bindings_outside_libc == nullptr) return;
+  // No other thread unloads a library while this runs.
+  const auto check_all = [](dl_phdr_info*, size_t, void*) {
+    for (Binding* binding = bindings_outside_libc; binding != nullptr; binding = binding->next_) {
+      if (binding->search_(binding->name_.get()) != binding->address_.get()) {
+        binding->address_.set(0);
+      }
+    }
+    return 1;
+  };
+  dl_iterate_phdr(check_all, nullptr);
+}
+
+Range code_of_libc() {
+  const auto libc = find_libc();
+  return libc ? libc->segment_with(PF_X) : Range{};
+}
+
+void symbols_after_fork() { changing_libc.reset(); }
+
 Address find_next(const char* name) {
   auto found = reinterpret_cast<Address>(missing);
-  find_library_after_ours([&](const os::ElfImage& library) {
+  find_library_after_ours([&](const os::SymbolTable& library) {
     const Elf64_Sym* symbol = library.default_definition(name);
     if (symbol == nullptr) return false;
     found = original_address(library, *symbol);
@@ -127,7 +172,7 @@ void replace_in_libc_table(const char* table, const char* function, Address repl
 
 Address find_in_cxx_runtime(const char* name) {
   Address found = 0;
-  find_library_after_ours([&](const os::ElfImage& library) {
+  find_library_after_ours([&](const os::SymbolTable& library) {
     const Elf64_Sym* symbol = library.default_definition(name);
     if (symbol == nullptr || (library.default_definition("__cxa_throw") == nullptr &&
                               library.default_definition("_ZSt17__throw_bad_allocv") == nullptr)) {
@@ -151,3 +196,9 @@ extern "C" [[gnu::used]] void* gleaner_choose_dlopen(const char* path, int flags
 }  // namespace gleaner::interpose
 
 GLEANER_EXPORT_DETOUR(dlopen, gleaner_choose_dlopen);
+
+GLEANER_EXPORT int dlclose(void* library) noexcept {
+  const int result = GLEANER_NEXT(dlclose)(library);
+  gleaner::interpose::Binding::forget_unloaded();
+  return result;
+}

@@ -27,6 +27,7 @@ core_sources += files(
   'os/memory.cpp',
   'os/page_scan.cpp',
   'os/seccomp.cpp',
+  'os/symbol_table.cpp',
   'os/table.cpp',
   'os/thread.cpp',
   'os' / cpu / 'context.cpp',

@@ -3,6 +3,7 @@
 #include <execinfo.h>
 #include <link.h>
 #include <malloc.h>
+#include <poll.h>
 
 #include <new>
 
@@ -232,6 +233,9 @@ SCENARIO(dlopen_honours_the_callers_search_path) {
   CHECK(dlclose(plugin) == 0);
   plugin = open_library("$ORIGIN/libplugin.so", RTLD_DEEPBIND);
   CHECK(strcmp(find<const char*()>(plugin, "plugin_asks")(), "plugin") == 0);
+  // Nor may gleaner's wrappers remember a library that dlclose has taken away.
+  const auto reload = [] { CHECK(execl(beside_program("reloader"), "reloader", nullptr) == 0); };
+  CHECK(status_of(spawn(reload)) == 0);
 }
 
 // As ctypes and other foreign function interfaces do.
@@ -258,6 +262,10 @@ SCENARIO(beside_another_preload) {
       free(calloc(1, some_size(turn)));
     });
     CHECK(*sleeps > 0);
+    // By its own name, which the header would replace with fallocate64.
+    CHECK(find<decltype(fallocate)>(RTLD_DEFAULT, "fallocate")(memfd_create("", 0), 0, 0, 1) == 0);
+    CHECK(poll(nullptr, 0, 0) == 0 && signal(SIGUSR1, SIG_IGN) == SIG_DFL);
+    handle(SIGUSR1, nullptr);
     return;
   }
   const char* ours = on_gleaner() ? getenv("LD_PRELOAD") : "";

@@ -36,8 +36,11 @@ executable('scenarios',
   override_options: ['optimization=0'])
 
 shared_module('plugin', 'plugin.c', c_args: opaque + ['-D_GNU_SOURCE'])
-shared_module('other_preload', 'other_preload.c', c_args: opaque + ['-D_GNU_SOURCE'])
+# Linked for an address of its own, as a prelinked library is.
+shared_module('other_preload', 'other_preload.c', link_args: '-Wl,-Ttext-segment=0x10000000',
+  c_args: opaque + ['-D_GNU_SOURCE', '-U_FILE_OFFSET_BITS'])
 shared_module('static_tls', 'static_tls.c')
+executable('reloader', 'reloader.c', c_args: opaque + ['-D_GNU_SOURCE'])
 executable('own_malloc', 'own_malloc.c', c_args: opaque)
 executable('jemalloc_user', 'jemalloc_user.c', c_args: opaque, dependencies: dependency('jemalloc'))
 executable('jemalloc_new_user', 'jemalloc_new_user.cpp', cpp_args: opaque,

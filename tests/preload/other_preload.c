@@ -1,5 +1,8 @@
 // A second preloaded library, which finds what it wraps in each of the usual ways.
 #include <dlfcn.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -16,4 +19,29 @@ int nanosleep(const struct timespec* time, struct timespec* remainder) {
   if (next == NULL) next = dlsym(dlopen("libc.so.6", RTLD_NOW), "nanosleep");
   ++wrapped_sleeps;
   return next(time, remainder);
+}
+
+int fallocate(int file, int mode, off_t offset, off_t size) {
+  int (*next)(int, int, off_t, off_t) = dlsym(RTLD_NEXT, "fallocate");
+  return next(file, mode, offset, size);
+}
+
+extern __typeof__(poll) __poll;
+int poll(struct pollfd* files, nfds_t count, int timeout) { return __poll(files, count, timeout); }
+
+// Java's libjsig holds one lock in both of these.
+static __thread volatile int in_signal;
+
+sighandler_t signal(int number, sighandler_t handler) {
+  sighandler_t (*next)(int, sighandler_t) = dlsym(RTLD_NEXT, "signal");
+  in_signal = 1;
+  const sighandler_t before = next(number, handler);
+  in_signal = 0;
+  return before;
+}
+
+extern __typeof__(sigaction) __sigaction;
+int sigaction(int number, const struct sigaction* action, struct sigaction* before) {
+  if (in_signal) abort();
+  return __sigaction(number, action, before);
 }
