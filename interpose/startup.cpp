@@ -27,6 +27,7 @@
 #include "scanner/roots/stacks.h"
 #include "scanner/sandbox.h"
 #include "scanner/setup.h"
+#include "scanner/world/signal_actions.h"
 
 extern "C" {
 extern void* __libc_stack_end;
@@ -121,6 +122,7 @@ void ensure_started() {
   const int saved_errno = errno;
   scanner::notice_inherited_filter();
   os::find_fast_clock();
+  world::note_code_of_libc(code_of_libc());
   read_options();
   scanner::configure(config);
   leaks::configure(config);

@@ -28,6 +28,7 @@ constinit os::Mutex mutex;
 constinit Relaxed<void (*)(cpu::Context)> hold_stack;
 constinit Relaxed<bool> distrusts_signal_stacks;
 constinit std::atomic<int> adopting_process{0};
+constinit Range libc_code;
 
 struct RestartingCall {
   Address instruction;
@@ -41,11 +42,13 @@ bool can_fail_with_eintr(cpu::Context context) {
     const Address operation = context.call_arguments()[1] & FUTEX_CMD_MASK;
     return operation == FUTEX_WAIT || operation == FUTEX_WAIT_BITSET;
   }
+  // clang-format off
   constexpr std::array kCalls{
-      SYS_read,    SYS_readv,    SYS_write,   SYS_writev,       SYS_openat,          SYS_ioctl,
-      SYS_fcntl,   SYS_flock,    SYS_wait4,   SYS_waitid,       SYS_accept,          SYS_accept4,
-      SYS_connect, SYS_recvfrom, SYS_recvmsg, SYS_recvmmsg,     SYS_sendto,          SYS_sendmsg,
-      SYS_splice,  SYS_sendfile, SYS_tee,     SYS_mq_timedsend, SYS_mq_timedreceive, SYS_sendmmsg};
+      SYS_read, SYS_readv, SYS_preadv2, SYS_write, SYS_writev, SYS_pwritev2, SYS_openat, SYS_openat2,
+      SYS_ioctl, SYS_fcntl, SYS_flock, SYS_wait4, SYS_waitid, SYS_accept, SYS_accept4, SYS_connect,
+      SYS_recvfrom, SYS_recvmsg, SYS_recvmmsg, SYS_sendto, SYS_sendmsg, SYS_sendmmsg,
+      SYS_splice, SYS_vmsplice, SYS_sendfile, SYS_tee, SYS_mq_timedsend, SYS_mq_timedreceive};
+  // clang-format on
   return std::ranges::find(kCalls, context.call_number()) != kCalls.end();
 }
 
@@ -163,6 +166,13 @@ long install(const os::Held&, int signal, const SignalAction& wanted,
   return os::swap_action(signal, &ours, replaced);
 }
 
+// While glibc waits for the lock on utmp or the passwords, it has a handler of its own for SIGALRM.
+// It then puts our trampoline back, which must still lead to the program's.
+bool is_borrowed_by_libc(int signal, const SignalAction& present) {
+  return signal == SIGALRM && entries[signal].handler.get() != 0 &&
+         libc_code.contains(present.handler);
+}
+
 void adopt(const os::Held& held, int signal) {
   SignalAction present;
   if (os::swap_action(signal, nullptr, &present) != 0) return;
@@ -172,6 +182,7 @@ void adopt(const os::Held& held, int signal) {
     return;
   }
   if (!present.has_handler() && entries[signal].look.get() == nullptr) return;
+  if (is_borrowed_by_libc(signal, present)) return;
   // libc may install another between our look and our change.
   SignalAction replaced;
   if (install(held, signal, as_the_program_knows(signal, present), &replaced) == 0 &&
@@ -181,6 +192,8 @@ void adopt(const os::Held& held, int signal) {
 }
 
 }  // namespace
+
+void note_code_of_libc(Range code) { libc_code = code; }
 
 void claim_signal(int signal, FirstRefusal look) { entries[signal].look.set(look); }
 

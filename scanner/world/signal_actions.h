@@ -11,6 +11,9 @@ namespace gleaner::world {
 // Runs with every signal blocked. Returns false to pass the signal on to the program.
 using FirstRefusal = bool (*)(siginfo_t& info, cpu::Context context);
 
+// At start-up.
+void note_code_of_libc(Range code);
+
 // Gives us the first look at `signal`, from the next adopt_handlers() on.
 void claim_signal(int signal, FirstRefusal look);
 

@@ -1,6 +1,7 @@
 // The program's own signals end or restart a blocking call exactly as they do on glibc.
 #include <sys/epoll.h>
 #include <sys/socket.h>
+#include <sys/uio.h>
 
 #include <cctype>
 
@@ -18,14 +19,16 @@ void count_signals(int flags) {
 }
 
 // Sends one signal for each read, while stops come and go. A read that restarts never ends.
-void expect_each_signal_to_end_a_read() {
+void expect_each_signal_to_end_a_read(long number) {
   const Pipe silent;
   std::atomic<pid_t> sleeper = 0;
   std::atomic<std::size_t> ended = 0;
   const Thread reader([&] {
     sleeper = gettid();
     char byte = 0;
-    while (read(silent.reader, &byte, 1) != 1) {
+    const iovec piece{&byte, 1};
+    while ((number == SYS_read ? read(silent.reader, &byte, 1)
+                               : preadv2(silent.reader, &piece, 1, -1, 0)) != 1) {
       CHECK(errno == EINTR && signals_handled == ended + 1);
       ++ended;
     }
@@ -37,7 +40,7 @@ void expect_each_signal_to_end_a_read() {
   const int call = open(path, O_RDONLY);
   const auto in_read = [&] {
     char text[256] = {};
-    return pread(call, text, sizeof text - 1, 0) > 2 && isdigit(text[0]) && atol(text) == SYS_read;
+    return pread(call, text, sizeof text - 1, 0) > 2 && isdigit(text[0]) && atol(text) == number;
   };
   repeat_while_collecting([&](std::size_t turn) {
     AWAIT(in_read());
@@ -54,7 +57,7 @@ void expect_each_signal_to_end_a_read() {
 
 SCENARIO(handler_without_sa_restart_ends_every_read) {
   count_signals(0);
-  expect_each_signal_to_end_a_read();
+  expect_each_signal_to_end_a_read(SYS_read);
 }
 
 SCENARIO(siginterrupt_takes_effect) {
@@ -64,7 +67,7 @@ SCENARIO(siginterrupt_takes_effect) {
 #pragma GCC diagnostic ignored "-Wdeprecated-declarations"
   CHECK(siginterrupt(SIGUSR1, 1) == 0);
 #pragma GCC diagnostic pop
-  expect_each_signal_to_end_a_read();
+  expect_each_signal_to_end_a_read(SYS_preadv2);
 }
 
 // The kernel drops such a signal, unless it finds it blocked: then it wakes some other thread.

@@ -3,6 +3,7 @@
 #include <sys/signalfd.h>
 #include <sys/time.h>
 #include <ucontext.h>
+#include <utmp.h>
 
 #include <csetjmp>
 
@@ -68,6 +69,21 @@ char* inaccessible_page() {
   void* page = map_pages(kPage);
   CHECK(mprotect(page, kPage, PROT_NONE) == 0);
   return static_cast<char*>(page);
+}
+
+// glibc has a handler of its own for SIGALRM while it waits for the file's lock.
+void collect_while_reading_logins() {
+  const int file = temporary_file();
+  char path[32];
+  snprintf(path, sizeof path, "/proc/self/fd/%d", file);
+  flock whole{};
+  whole.l_type = F_WRLCK;
+  CHECK(utmpname(path) == 0 && fcntl(file, F_OFD_SETLK, &whole) == 0);
+  std::atomic<pid_t> sleeper = 0;
+  const Thread reader([&] { sleeper = gettid(), getutent(); });
+  await_asleep(sleeper);
+  leak_and_collect();
+  close(file);
 }
 
 }  // namespace
@@ -148,7 +164,7 @@ SCENARIO(no_signal_number_is_taken) {
     CHECK(found.sa_handler == SIG_DFL || found.sa_handler == SIG_IGN);
     handle(signal, [](int number, siginfo_t*, void*) { ++received[number]; });
   }
-  leak_and_collect();
+  collect_while_reading_logins();
   for (int signal = 1; signal < NSIG; ++signal) {
     if (catchable(signal)) CHECK(raise(signal) == 0);
   }
