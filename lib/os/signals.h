@@ -4,6 +4,7 @@
 #include <csignal>
 #include <cstdint>
 
+#include "lib/base/bits.h"
 #include "lib/os/system_call.h"
 
 namespace gleaner::os {
@@ -12,7 +13,7 @@ using SignalSet = std::uint64_t;
 inline constexpr SignalSet kAllSignals = ~SignalSet{0};
 inline constexpr int kLastSignal = 64;
 
-constexpr SignalSet signal_bit(int signal) { return SignalSet{1} << (signal - 1); }
+constexpr SignalSet signal_bit(int signal) { return bit(signal - 1); }
 
 // Returns the mask as it was.
 inline SignalSet change_mask(int how, SignalSet signals) {
