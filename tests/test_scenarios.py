@@ -13,7 +13,7 @@ PARK = ("park",)
 RECLAIM = ("reclaim",)
 ANYTHING = ""
 PARKS_INSTEAD = "io_uring.*parking leaks from now on"
-RING_WAITS = "on aarch64 a stop ends a wait in io_uring_enter"
+RING_WAITS = "on aarch64 a stop ends a wait in liburing's io_uring_enter"
 
 
 @dataclass
@@ -72,6 +72,7 @@ ALL = [
     Scenario("recv_waitall_completes_whole_after_a_restarting_handler"),
     Scenario("unix_socket_write_outlasts_its_timeout_while_it_progresses"),
     Scenario("resetting_sigsys_beside_system_calls"),
+    Scenario("registering_buffers_is_not_taken_for_a_ring_wait", may_warn=PARKS_INSTEAD),
     # signals.cpp
     Scenario("threads_that_block_every_signal"),
     Scenario("thread_that_blocks_signals_through_syscall"),
@@ -95,7 +96,7 @@ ALL = [
     Scenario("getaddrinfo_a_thread"),
     Scenario("posix_aio_thread"),
     Scenario("c11_thread"),
-    Scenario("io_uring_workers_never_answer", x86_only=RING_WAITS),
+    Scenario("io_uring_workers_never_answer"),
     Scenario("threads_start_and_exit_mid_cycle"),
     Scenario("threads_are_cancelled_mid_cycle"),
     Scenario("thread_with_a_minimal_stack"),
@@ -185,7 +186,7 @@ ALL = [
     Scenario("completed_ring_requests_hold_nothing"),
     Scenario("completed_aio_requests_hold_nothing"),
     Scenario("aio_wait_gathers_every_event"),
-    Scenario("ring_waits_keep_time", x86_only=RING_WAITS),
+    Scenario("ring_waits_keep_time"),
     Scenario("block_pinned_as_it_is_parked_stays_put", modes=PARK),
     # liburing.cpp
     Scenario("liburing_server_with_idle_connections", may_warn=PARKS_INSTEAD, x86_only=RING_WAITS),

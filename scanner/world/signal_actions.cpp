@@ -43,11 +43,11 @@ bool can_fail_with_eintr(cpu::Context context) {
     return operation == FUTEX_WAIT || operation == FUTEX_WAIT_BITSET;
   }
   // clang-format off
-  constexpr std::array kCalls{
-      SYS_read, SYS_readv, SYS_preadv2, SYS_write, SYS_writev, SYS_pwritev2, SYS_openat, SYS_openat2,
-      SYS_ioctl, SYS_fcntl, SYS_flock, SYS_wait4, SYS_waitid, SYS_accept, SYS_accept4, SYS_connect,
-      SYS_recvfrom, SYS_recvmsg, SYS_recvmmsg, SYS_sendto, SYS_sendmsg, SYS_sendmmsg,
-      SYS_splice, SYS_vmsplice, SYS_sendfile, SYS_tee, SYS_mq_timedsend, SYS_mq_timedreceive};
+  constexpr auto kCalls = std::to_array<long>({
+      SYS_read, SYS_readv, SYS_preadv2, SYS_write, SYS_writev, SYS_pwritev2, SYS_open, SYS_openat,
+      SYS_openat2, SYS_ioctl, SYS_fcntl, SYS_flock, SYS_wait4, SYS_waitid, SYS_accept, SYS_accept4,
+      SYS_connect, SYS_recvfrom, SYS_recvmsg, SYS_recvmmsg, SYS_sendto, SYS_sendmsg, SYS_sendmmsg,
+      SYS_splice, SYS_vmsplice, SYS_sendfile, SYS_tee, SYS_mq_timedsend, SYS_mq_timedreceive});
   // clang-format on
   return std::ranges::find(kCalls, context.call_number()) != kCalls.end();
 }

@@ -5,6 +5,7 @@
 
 #include <cctype>
 
+#include "tests/preload/async_io.h"
 #include "tests/preload/scenario.h"
 
 namespace {
@@ -141,4 +142,20 @@ SCENARIO(resetting_sigsys_beside_system_calls) {
     for (int i = 0; i < 300; ++i) CHECK(signal(SIGSYS, SIG_DFL) == SIG_DFL);
   });
   done = true;
+}
+
+// Its arguments differ from those of a wait only in the upper half of the address.
+SCENARIO(registering_buffers_is_not_taken_for_a_ring_wait) {
+  constexpr long kAddress = 0x5'0000'1000;
+  auto* buffer =
+      static_cast<iovec*>(mmap(reinterpret_cast<void*>(kAddress), kPage, PROT_READ | PROT_WRITE,
+                               MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0));
+  CHECK(buffer != MAP_FAILED);
+  *buffer = {buffer, kPage};
+  const Ring ring(inline_call);
+  repeat_while_collecting([&](std::size_t) {
+    CHECK(inline_call(SYS_io_uring_register, {ring.file(), IORING_REGISTER_BUFFERS, kAddress, 1}) ==
+          0);
+    CHECK(inline_call(SYS_io_uring_register, {ring.file(), IORING_UNREGISTER_BUFFERS}) == 0);
+  });
 }

@@ -16,6 +16,7 @@
 #define SYS_select (-1006L)
 #define SYS_signalfd (-1007L)
 #define SYS_vfork (-1008L)
+#define SYS_open (-1009L)
 
 namespace gleaner::cpu {
 
