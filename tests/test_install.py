@@ -1,7 +1,8 @@
 """What `meson install` and scripts/package deliver, and the oldest glibc that will do."""
 # needs: bash-completion groff-base
 # soak needs: git dpkg-dev
-# The soak on glibc 2.17 also needs micromamba, which Debian does not have.
+# The soaks on glibc 2.17 and on other versions of libunwind also need micromamba, which Debian
+# does not have.
 
 import re
 import shutil
@@ -11,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from harness import BUILD, COMMAND, LIBRARY, MIB, ROOT, TESTS, read_trace, run, settings
+from leak_report import Report
 
 LEAKER = TESTS / "install/leaker.c"
 COMPILE = ["gcc", "-g", "-O1", LEAKER, "-pthread", "-ldl", "-lrt"]
@@ -118,11 +120,29 @@ def test_library_asks_for_nothing_newer_than_glibc_2_17():
     assert "[libpthread.so.0]" in headers and not re.search(r"\((RPATH|RUNPATH)\)", headers)
 
 
+def from_conda_forge(folder, *words):
+    run(["micromamba", "create", "--yes", "--prefix", folder / "prefix", "--override-channels",
+         "--channel", "conda-forge", *words], **BUILDING)
+    return folder / "prefix"
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize("version", ["1.2.1", "1.3.1", "1.8.3"])
+def test_other_versions_of_libunwind_give_whole_stacks(version, tmp_path):
+    folder = from_conda_forge(tmp_path, "--no-deps", f"libunwind={version}") / "lib"
+    report = tmp_path / "report.json"
+    environment = settings(shutil.copy(LIBRARY, folder), report=report, sample="all")
+    maps = run(["cat", "/proc/self/maps"], environment).stdout
+    # The system's is mapped only if this one will not do.
+    assert {Path(path).parent for path in re.findall(r"/\S*libunwind-\S*", maps)} == {folder}
+    run([BUILD / "tests/leak_sites/leak-sites", "signal_handlers"], environment)
+    found = Report(report)
+    assert found.through("be_interrupted") == found.through("main") == found.sites != []
+
+
 @pytest.fixture(scope="module")
 def old_system(tmp_path_factory):
-    prefix = tmp_path_factory.mktemp("glibc") / "prefix"
-    run(["micromamba", "create", "--yes", "--prefix", prefix, "--override-channels", "--channel",
-         "conda-forge", "sysroot_linux-64=2.17"], **BUILDING)
+    prefix = from_conda_forge(tmp_path_factory.mktemp("glibc"), "sysroot_linux-64=2.17")
     return prefix / "x86_64-conda-linux-gnu/sysroot"
 
 

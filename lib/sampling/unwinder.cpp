@@ -3,6 +3,8 @@
 #include <libunwind.h>
 
 #include <array>
+#include <cstddef>
+#include <cstring>
 #include <optional>
 
 #include "lib/base/relaxed.h"
@@ -20,11 +22,13 @@ struct Library {
   int (*start)(unw_cursor_t*, unw_addr_space_t, void*);
   int (*step)(unw_cursor_t*);
   int (*get_register)(unw_cursor_t*, unw_regnum_t, unw_word_t*);
-  int (*search_table)(unw_addr_space_t, unw_word_t, unw_dyn_info_t*, unw_proc_info_t*, int, void*);
-  unw_addr_space_t space;
+  int (*search_table)(unw_addr_space_t, unw_word_t, void* table, unw_proc_info_t*, int, void*);
+  unw_addr_space_t space;   // A new one caches nothing, as it must not: a dlclose frees addresses.
+  std::size_t table_field;  // See TableDescription.
 };
 constinit Library library{};
 constinit std::optional<std::string_view> load_result;
+// Relaxed, since it guards no data. It is set before the system call that installs the filter.
 constinit Relaxed<bool> loading_is_forbidden;
 
 // The start of .eh_frame_hdr, in the only encodings that linkers use.
@@ -34,6 +38,35 @@ struct TableHeader {
   std::array<std::uint8_t, 4> form;
   std::int32_t frames;
   std::uint32_t count;
+};
+
+// The library at hand may be older or newer than our header, and two structures have changed under
+// one soname.
+
+// unw_dyn_info_t. Newer versions have one more word before the table's fields, so both are tried.
+struct TableDescription {
+  static constexpr std::array<std::size_t, 2> kFirstFields{1, 0};
+
+  TableDescription(Address tables, std::uint32_t entries, std::size_t first_field) {
+    const unw_dyn_remote_table_info_t table{.name_ptr = 0,
+                                            .segbase = tables,
+                                            .table_len = entries,  // In words, and each is one.
+                                            .table_data = tables + sizeof(TableHeader)};
+    std::memcpy(&rest[first_field], &table, sizeof table);
+  }
+
+  std::array<Address, 2> links{};
+  Range code{0, ~Address{0}};
+  Address global_pointer = 0;
+  std::int32_t format = UNW_INFO_FORMAT_REMOTE_TABLE;
+  std::array<Address, 8> rest{};
+};
+static_assert(offsetof(TableDescription, format) == offsetof(unw_dyn_info_t, format));
+
+// unw_accessors_t. Version 1.8 copies three more callbacks, and calls those that are not null.
+struct Callbacks {
+  unw_accessors_t known;
+  std::array<Address, 8> later;
 };
 
 // One step, as libunwind's callbacks see it.
@@ -139,12 +172,7 @@ class Lesson {
     int result = -UNW_ENOINFO;
     const auto header = memory_.read<TableHeader>(tables_);
     if (header && header->form == TableHeader::kUsualForm) {
-      unw_dyn_info_t table{};
-      table.end_ip = ~Address{0};
-      table.format = UNW_INFO_FORMAT_REMOTE_TABLE;
-      table.u.rti.segbase = tables_;
-      table.u.rti.table_data = tables_ + sizeof(TableHeader);
-      table.u.rti.table_len = header->count;  // In words, and each entry is one.
+      TableDescription table(tables_, header->count, library.table_field);
       result = library.search_table(library.space, instruction, &table, info, whole, this);
     }
     lacks_table_ = result == -UNW_ENOINFO;
@@ -178,15 +206,22 @@ bool load_from(const Exclusive& exclusive, std::string_view folder) {
       !bind(*image, "dwarf_search_unwind_table", library.search_table)) {
     return false;
   }
-  unw_accessors_t callbacks = Lesson::callbacks();
-  if (!call_unwinder(exclusive, [&] { library.space = library.create_space(&callbacks, 0); })) {
+  Callbacks callbacks{.known = Lesson::callbacks(), .later = {}};
+  if (!call_unwinder(exclusive,
+                     [&] { library.space = library.create_space(&callbacks.known, 0); })) {
     return false;
   }
   // A version that needs what it has not been given shows it here.
   const Address known = exclusive.caller.instruction;
   CheckedMemory memory;
   const std::optional<Placement> own = locate(exclusive, known, memory);
-  return own && learn_rule(exclusive, known, own->unwind_tables).kind == FrameRule::Kind::kCall;
+  if (!own) return false;
+  for (const std::size_t field : TableDescription::kFirstFields) {
+    library.table_field = field;
+    if (learn_rule(exclusive, known, own->unwind_tables).kind == FrameRule::Kind::kCall)
+      return true;
+  }
+  return false;
 }
 
 std::string_view load(const Exclusive& exclusive) {
