@@ -131,8 +131,10 @@ std::string_view executable_path(const Exclusive&) {
   std::string_view path(link.data(), std::max(size, 0L));
   constexpr std::string_view kDeleted = " (deleted)";
   if (path.ends_with(kDeleted)) path.remove_suffix(kDeleted.size());
-  if (path.empty()) path = pointer_to<const char>(getauxval(AT_EXECFN));
-  return executable = keep(path);
+  // With no interpreter, the kernel ran the loader itself, as in `ld.so ./program`. That puts the
+  // program's name in AT_EXECFN.
+  if (!path.empty() && getauxval(AT_BASE) != 0) return executable = keep(path);
+  return executable = keep(os::absolute_path(pointer_to<const char>(getauxval(AT_EXECFN))).view());
 }
 
 }  // namespace gleaner::sampling
