@@ -2,23 +2,14 @@
 
 #include <utility>
 
+#include "lib/report/utf8.h"
+
 namespace gleaner::leaks {
 namespace {
 
 // Of the character that starts `text`, or 0 if none does.
 std::size_t character_length(std::string_view text) {
-  const auto byte = [&](std::size_t index) { return static_cast<unsigned char>(text[index]); };
-  if (byte(0) < 0x80) return 1;
-  const std::size_t length = byte(0) >= 0xf0 ? 4 : byte(0) >= 0xe0 ? 3 : 2;
-  if (byte(0) < 0xc0 || byte(0) > 0xf4 || length > text.size()) return 0;
-  std::uint32_t code = byte(0) & 0x7f >> length;
-  for (std::size_t index = 1; index < length; ++index) {
-    if ((byte(index) & 0xc0) != 0x80) return 0;
-    code = code << 6 | (byte(index) & 0x3f);
-  }
-  constexpr std::array<std::uint32_t, 5> kLeast{0, 0, 0x80, 0x800, 0x10000};
-  const bool surrogate = code >= 0xd800 && code <= 0xdfff;
-  return code >= kLeast[length] && code <= 0x10ffff && !surrogate ? length : 0;
+  return first_character(text).value_or(Character{}).length;
 }
 
 }  // namespace

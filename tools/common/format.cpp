@@ -2,9 +2,12 @@
 
 #include <fmt/core.h>
 
-#include <array>
 #include <cmath>
 #include <cstdio>
+#include <iomanip>
+#include <sstream>
+
+#include "lib/report/utf8.h"
 
 namespace gleaner::tools {
 namespace {
@@ -13,22 +16,7 @@ bool is_printable(char32_t code) {
   const auto within = [code](char32_t low, char32_t high) { return code >= low && code <= high; };
   const bool control = code < ' ' || within(0x7f, 0x9f);
   const bool reorders = within(0x2028, 0x202e) || within(0x2066, 0x2069);
-  return !control && !reorders && !within(0xd800, 0xdfff) && code <= 0x10ffff;
-}
-
-// The length of the printable UTF-8 character that starts `text`, or 0.
-std::size_t printable_length(std::string_view text) {
-  const auto lead = static_cast<unsigned char>(text[0]);
-  if (lead < 0x80) return is_printable(lead) ? 1 : 0;
-  const std::size_t length = lead >= 0xf0 ? 4 : lead >= 0xe0 ? 3 : 2;
-  if (lead < 0xc0 || lead >= 0xf8 || text.size() < length) return 0;
-  char32_t code = lead & (0x7f >> length);
-  for (const char letter : text.substr(1, length - 1)) {
-    if ((letter & 0xc0) != 0x80) return 0;
-    code = code << 6 | (letter & 0x3f);
-  }
-  constexpr std::array<char32_t, 5> kLeastOfLength{0, 0, 0x80, 0x800, 0x10000};
-  return code >= kLeastOfLength[length] && is_printable(code) ? length : 0;
+  return !control && !reorders;
 }
 
 std::string three_digits(double value, std::string_view unit) {
@@ -41,7 +29,8 @@ std::string three_digits(double value, std::string_view unit) {
 std::string terminal_safe(std::string_view text) {
   std::string safe;
   while (!text.empty()) {
-    const std::size_t length = printable_length(text);
+    const std::optional<Character> first = first_character(text);
+    const std::size_t length = first && is_printable(first->code) ? first->length : 0;
     if (length == 0) safe += fmt::format("\\x{:02x}", static_cast<unsigned char>(text[0]));
     safe += text.substr(0, length);
     text.remove_prefix(length == 0 ? 1 : length);
@@ -50,12 +39,9 @@ std::string terminal_safe(std::string_view text) {
 }
 
 std::string quoted_safe(std::string_view text) {
-  std::string quoted = "\"";
-  for (const char letter : terminal_safe(text)) {
-    if (letter == '"' || letter == '\\') quoted += '\\';
-    quoted += letter;
-  }
-  return quoted + '"';
+  std::ostringstream quoted;
+  quoted << std::quoted(terminal_safe(text));
+  return std::move(quoted).str();
 }
 
 std::string format_size(double bytes) {

@@ -45,9 +45,6 @@ class Input {
   bool started_ = false;
 };
 
-// Every line of the file, as Input gives them, each followed by a newline.
-std::string read_text(const std::string& path);
-
 // For messages: the path, or "standard input".
 std::string input_name(const std::string& path);
 

@@ -7,6 +7,7 @@
 #include <map>
 #include <string_view>
 
+#include "tools/common/embedded_json.h"
 #include "tools/common/error.h"
 #include "tools/common/format.h"
 #include "tools/common/input.h"
@@ -149,23 +150,6 @@ Report read_report(dom::element root, const std::string& name) {
                              count(misuse, "count"), count(misuse, "size")});
   }
   return report;
-}
-
-// The object that `text` opens with, or nothing if it does not close.
-std::optional<std::string_view> leading_object(std::string_view text) {
-  int depth = 0;
-  bool quoted = false;
-  for (std::size_t at = 0; at < text.size(); ++at) {
-    if (text[at] == '"') quoted = !quoted;
-    if (quoted) {
-      if (text[at] == '\\') ++at;
-    } else if (text[at] == '{') {
-      ++depth;
-    } else if (text[at] == '}' && --depth == 0) {
-      return text.substr(0, at + 1);
-    }
-  }
-  return std::nullopt;
 }
 
 // Where the object starts that holds `position` directly, whatever order its fields are in.

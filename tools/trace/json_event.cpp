@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "lib/report/trace.h"
+#include "tools/common/embedded_json.h"
 #include "tools/trace/event.h"
 
 namespace gleaner::tools::trace {
@@ -14,7 +15,7 @@ namespace {
 namespace json = simdjson::ondemand;
 
 constexpr std::size_t kAbsent = std::string_view::npos;
-constexpr std::size_t kLongestEvent = 8192;
+constexpr std::size_t kLongestEvent = 8192;  // Ample: the library writes under a kibibyte.
 
 bool read_value(json::value& value, std::uint64_t& into) { return !value.get(into); }
 bool read_value(json::value& value, Nanos& into) { return !value.get(into) && into >= 0; }
@@ -26,23 +27,6 @@ struct Field {
   void* place;
   bool (*read)(json::value&, void* place);
 };
-
-// The length of the object that starts the text, or kAbsent.
-std::size_t object_length(std::string_view text) {
-  int depth = 0;
-  bool in_string = false;
-  for (std::size_t at = 0; at < text.size(); ++at) {
-    if (text[at] == '\\') {
-      ++at;
-    } else if (text[at] == '"') {
-      in_string = !in_string;
-    } else if (!in_string && (text[at] == '{' || text[at] == '}')) {
-      depth += text[at] == '{' ? 1 : -1;
-      if (depth == 0) return at + 1;
-    }
-  }
-  return kAbsent;
-}
 
 }  // namespace
 
@@ -87,8 +71,9 @@ struct JsonReader::Parser {
     for (auto member : object) {
       if (member.error()) return false;
       json::field& pair = member.value_unsafe();
-      if (const Field* field = find(pair.key().raw(), next))
+      if (const Field* field = find(pair.key().raw(), next)) {
         sound &= field->read(pair.value(), field->place);
+      }
     }
     return sound;
   }
@@ -148,12 +133,12 @@ Verdict JsonReader::read_objects(std::string_view text, EventHandler handle) {
   Verdict worst = Verdict::kForeign;
   for (std::size_t key = 0; (key = text.find(kTraceVersionKey)) != kAbsent;) {
     const std::size_t start = text.rfind('{', key);
-    const std::size_t length =
-        start == kAbsent ? kAbsent : object_length(text.substr(start, kLongestEvent));
-    const Verdict verdict =
-        length == kAbsent ? Verdict::kDamaged : parser_->read(text.substr(start, length), handle);
+    const std::optional<std::string_view> object =
+        start == kAbsent ? std::nullopt : leading_object(text.substr(start, kLongestEvent));
+    const Verdict verdict = object ? parser_->read(*object, handle) : Verdict::kDamaged;
     worst = std::max(worst, verdict);
-    text.remove_prefix(std::max(key + 1, verdict == Verdict::kRead ? start + length : 0));
+    const bool was_read = object && verdict == Verdict::kRead;
+    text.remove_prefix(std::max(key + 1, was_read ? start + object->size() : 0));
   }
   return worst;
 }

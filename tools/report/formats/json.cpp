@@ -4,28 +4,16 @@
 #include <algorithm>
 #include <string_view>
 
+#include "tools/common/format.h"
 #include "tools/report/formats/formats.h"
 #include "tools/report/page/page.h"
 
 namespace gleaner::tools::report {
 namespace {
 
-// A report's text is UTF-8 with no control characters. `<` is escaped so that none can end the
-// page's <script> element.
-std::string quoted(std::string_view text) {
-  std::string json = "\"";
-  for (const char c : text) {
-    if (c == '"' || c == '\\') json += '\\';
-    if (c == '<') {
-      json += "\\u003c";
-    } else {
-      json += c;
-    }
-  }
-  return json += '"';
+std::string quoted_or_null(const std::string& text) {
+  return text.empty() ? "null" : quoted_safe(text);
 }
-
-std::string quoted_or_null(const std::string& text) { return text.empty() ? "null" : quoted(text); }
 
 std::string array(const auto& items, const auto& to_json, std::string_view separator = ",\n") {
   std::string json = "[";
@@ -50,15 +38,15 @@ std::string process_json(const Process& process) {
       R"("sample_interval":{},"sampling_since_ns":{},"totals":{{"cycles":{},"heap_bytes":{},)"
       R"("live_bytes":{},"lost_bytes":{},"parked_bytes":{},"reclaimed_bytes":{},)"
       R"("resident_bytes":{}}},"history":{}}})",
-      process.pid, quoted(process.executable), process.started_unix_ms, process.uptime_ns,
-      process.exited, quoted(process.mode), process.sample_interval, process.sampling_since_ns,
+      process.pid, quoted_safe(process.executable), process.started_unix_ms, process.uptime_ns,
+      process.exited, quoted_safe(process.mode), process.sample_interval, process.sampling_since_ns,
       totals.cycles, totals.heap_bytes, totals.live_bytes, totals.lost_bytes, totals.parked_bytes,
       totals.reclaimed_bytes, totals.resident_bytes, array(process.history, point_json));
 }
 
 std::string module_json(const Module& module) {
-  return fmt::format(R"({{"path":{},"build_id":{},"problem":{}}})", quoted(module.path),
-                     quoted(module.build_id), quoted_or_null(module.problem));
+  return fmt::format(R"({{"path":{},"build_id":{},"problem":{}}})", quoted_safe(module.path),
+                     quoted_safe(module.build_id), quoted_or_null(module.problem));
 }
 
 std::string frame_json(const Frame& frame) {
@@ -85,13 +73,13 @@ std::string site_json(const Site& site, const std::string& frames) {
 }
 
 std::string misuse_json(const Misuse& misuse, const std::string& frames) {
-  return fmt::format(R"({{"kind":{},"count":{},"size":{},"frames":{}}})", quoted(misuse.kind),
+  return fmt::format(R"({{"kind":{},"count":{},"size":{},"frames":{}}})", quoted_safe(misuse.kind),
                      misuse.count, misuse.size, frames);
 }
 
 std::string suppression_json(const Suppression& rule) {
-  return fmt::format(R"({{"pattern":{},"lost_bytes":{},"grown_bytes":{}}})", quoted(rule.pattern),
-                     rule.lost_bytes, rule.grown_bytes);
+  return fmt::format(R"({{"pattern":{},"lost_bytes":{},"grown_bytes":{}}})",
+                     quoted_safe(rule.pattern), rule.lost_bytes, rule.grown_bytes);
 }
 
 // Appends the report's fields. `frame` gives what stands for a frame in a stack.
@@ -101,7 +89,7 @@ void append_fields(std::string& json, const Report& report, const auto& frame) {
   const auto add = [&](std::string_view name, const std::string& value) {
     json.append(",\n\"").append(name).append("\":").append(value);
   };
-  add("notes", array(caveats(report), quoted));
+  add("notes", array(caveats(report), quoted_safe));
   add("processes", array(report.processes, process_json));
   add("modules", array(report.modules, module_json));
   add("suppressions", array(report.suppressions, suppression_json));
@@ -124,11 +112,14 @@ std::string to_json(const Report& report) {
 }
 
 std::string to_html(const Report& report) {
+  // Stacks share most of their frames, so the page has each once.
+  std::string data = "{\"frames\":" + array(report.frames, frame_json) + ",\n";
+  append_fields(data, report, [](FrameId id) { return std::to_string(id); });
+
   const std::size_t slot = kPage.find(kDataSlot);
   std::string html(kPage.substr(0, slot));
-  // Stacks share most of their frames, so the page has each once.
-  html += "{\"frames\":" + array(report.frames, frame_json) + ",\n";
-  append_fields(html, report, [](FrameId id) { return std::to_string(id); });
+  // A `<` can only be in a string, where it could end the page's <script> element.
+  for (const char& letter : data) html += letter == '<' ? "\\u003c" : std::string_view(&letter, 1);
   html.append("}").append(kPage.substr(slot + kDataSlot.size()));
   return html;
 }
