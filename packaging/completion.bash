@@ -23,9 +23,8 @@ _gleaner() {
   if [[ $prev =~ ^-[a-z-]+$ ]]; then
     entry=$(grep -A1 -E -- "^  (-.,)?${prev}[ ,]" <<<"$help")
   fi
-  # The choices are written as {a,b}, as a|b, or as "Takes a, b or c."
-  choices=$(sed -nE -e '1s/^  [^ ]+ +:?\{([a-z,]+)\}.*/\1/p' \
-    -e '1s/^  [^ ]+ ([a-z]+(\|[a-z]+)+).*/\1/p' \
+  # The choices are written as a|b, or as "Takes a, b or c."
+  choices=$(sed -nE -e '1s/^  [^ ]+ ([a-z]+(\|[a-z]+)+).*/\1/p' \
     -e '2s/^ +Takes (([a-z]+, )*[a-z]+) or ([a-z]+)\..*/\1 \3/p' <<<"$entry")
   if [[ $choices ]]; then
     _gleaner_offer -W "${choices//[,|]/ }"

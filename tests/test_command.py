@@ -34,6 +34,17 @@ def test_version_is_the_librarys():
     assert f"version {version}," in gleaner("run", "--trace", "/bin/true").stderr
 
 
+@pytest.mark.parametrize("words, message", [
+    (["reprot", "leaks.json"], '"reprot" is not a command'), (["./server"], "gleaner run --"),
+    (["trace", "log", "--\x1b[2J"], r"--\x1b[2J; see `gleaner trace --help`"),
+    (["trace", "-f", "xml", "log"], "--format takes text|json"),
+    (["report", "--top", "9" * 30, "leaks.json"], "--top takes a whole number"),
+])
+def test_mistake_in_the_arguments_gets_one_line(words, message):
+    [line] = complaint(*words).splitlines()
+    assert line.startswith("gleaner: ") and message in line
+
+
 # gleaner run
 
 
@@ -88,7 +99,9 @@ def test_installed_command_finds_its_library_after_a_move(tmp_path):
     (library,) = tmp_path.glob("**/libgleaner.so")
     assert run([command, "run", "printenv", "LD_PRELOAD"]).stdout == f"{library}\n"
     library.unlink()
-    assert "cannot find libgleaner.so" in run([command, "run", "true"], check=False).stderr
+    for words, status in [(["run", "true"], 125), (["doctor"], 2)]:
+        result = run([command, *words], check=False)
+        assert result.status == status and "cannot find libgleaner.so" in result.stderr
 
 
 @pytest.mark.parametrize("name", ["my tools", "a:b", "$LIB"])
@@ -114,6 +127,13 @@ def write_script(path, text):
     path.write_bytes(text.encode())
     path.chmod(0o755)
     return path
+
+
+@pytest.mark.parametrize("flag", ["--report", "--log"])
+def test_run_writes_over_no_program_when_a_file_name_is_forgotten(tmp_path, flag):
+    wrapper = write_script(tmp_path / "wrapper", '#!/bin/sh\nexec "$@"\n')
+    assert "is a program" in complaint("run", "--trace", flag, wrapper, "true", status=125)
+    assert wrapper.read_text() == '#!/bin/sh\nexec "$@"\n'
 
 
 def test_run_explains_a_static_program_also_behind_scripts(tmp_path):
@@ -279,7 +299,7 @@ SAVED_AS = {
     "crlf": lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
     "cr": lambda text: text.replace("\n", "\r").encode(),
     "utf-16": lambda text: text.encode("utf-16"),
-    "utf-16-be": lambda text: text.encode("utf-16-be"),
+    "utf-16-be": lambda text: f"\ufeff{text}".encode("utf-16-be"),
     "gzip": lambda text: gzip.compress(text.encode()),
     "copytruncate": lambda text: b"\0" * 300_000 + text.encode(),
     "syslog": each_line(lambda line: f"Jan  2 12:00:00 web1 app[7]: {line}"),
@@ -449,8 +469,9 @@ def findings(result):
             for line in result.stdout.splitlines()[1:]}
 
 
-def test_doctor_names_the_barrier_that_a_program_gets():
-    seen = findings(gleaner("doctor"))
+def test_doctor_names_the_barrier_that_a_program_gets(tmp_path):
+    seen = findings(gleaner("doctor", "--log", tmp_path / "log", "--report", "/no/such/report"))
+    assert seen["log file"][0] == "ok" and "cannot write to /no/such" in seen["report file"][1]
     (cycle,), _ = read_trace(gleaner("run", "--trace", *LEAKER).stderr)
     assert "the one in use" in seen[f"barrier {cycle['barrier']}"][1]
     assert {seen[name][0] for name in ("spill directory", "call stacks", "live channel")} == {"ok"}

@@ -6,6 +6,7 @@ configure_file(output: 'install_paths.h', configuration: {
   'GLEANER_LIBDIR': '"@0@"'.format(get_option('prefix') / get_option('libdir'))})
 
 command_sources = files(
+  'arguments.cpp',
   'common/connection.cpp',
   'common/format.cpp',
   'common/input.cpp',

@@ -5,6 +5,9 @@
 #include <sys/utsname.h>
 #include <unistd.h>
 
+#include <cerrno>
+#include <filesystem>
+
 #include "lib/report/trace.h"
 #include "lib/report/version.h"
 #include "tools/common/error.h"
@@ -30,10 +33,13 @@ class Doctor {
     say(kGood, "collector", library + " loads, and finds leaks");
     check_barrier("uffd", parking);
     check_barrier("mprotect", parking);
-    if (parking.barrier == "none")
+    if (parking.barrier == "none") {
       say(kNote, "barrier none", "is the one in use: stops scan the whole heap");
+    }
     check_disk(parking);
     check_reports();
+    check_writable("report file", config_.report.view(), false);
+    check_writable("log file", config_.log.view(), true);
   }
 
   [[nodiscard]] bool found_fault() const { return found_fault_; }
@@ -86,8 +92,19 @@ class Doctor {
     const std::string lack =
         trial.failure.empty() ? trial.warning_about("call stacks") : trial.failure;
     say(lack.empty() ? kGood : kNote, "call stacks", lack.empty() ? "libunwind loads" : lack);
-    const std::string& silence = trial.live_failure;
+    const std::string& silence = trial.failure.empty() ? trial.live_failure : trial.failure;
     say(silence.empty() ? kGood : kNote, "live channel", silence.empty() ? "answers" : silence);
+  }
+
+  // No trial writes these, since they may be a running service's.
+  void check_writable(std::string_view subject, std::string_view setting, bool is_appended_to) {
+    if (setting.empty()) return;
+    const std::filesystem::path path = std::filesystem::absolute(setting);
+    const bool needs_folder = !is_appended_to || access(path.c_str(), F_OK) != 0;
+    const std::string needed = needs_folder ? path.parent_path() : path;
+    if (access(needed.c_str(), W_OK) == 0) return say(kGood, subject, needed + " is writable");
+    const int error = errno;
+    say(kNote, subject, system_error("cannot write to " + needed, error).what());
   }
 
   Config config_;

@@ -1,7 +1,6 @@
 # needs: libdw-dev libprotozero-dev
 subdir('page')
 command_sources += files(
-  'command.cpp',
   'formats/folded.cpp',
   'formats/json.cpp',
   'formats/pprof.cpp',
@@ -17,4 +16,4 @@ command_sources += files(
   'symbols/source_map.cpp',
   'symbols/symbolise.cpp',
 )
-command_dependencies += [dependency('libdw'), dependency('libelf')]
+command_dependencies += dependency('libdw')

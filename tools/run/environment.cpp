@@ -10,6 +10,7 @@
 #include "lib/config/parse.h"
 #include "tools/common/error.h"
 #include "tools/install_paths.h"
+#include "tools/run/program.h"
 
 namespace gleaner::tools {
 namespace {
@@ -56,8 +57,7 @@ std::string link_for_loader(const std::string& library) {
       fmt::format("LD_PRELOAD cannot hold the space, colon or $ in {}, and no link to it can "
                   "be made in {}; move gleaner, or point XDG_CACHE_HOME at a directory that "
                   "only you can write to",
-                  library, cache.string()),
-      Exit::kRunFailed);
+                  library, cache.string()));
 }
 
 }  // namespace
@@ -73,10 +73,14 @@ bool accepts(const Option& option, std::string_view value) {
   return !unwrap(value).empty() && option.store(trial, unwrap(value));
 }
 
-void set_option(const Option& option, const std::string& value, Exit on_bad_value) {
+void set_option(const Option& option, const std::string& value) {
   if (!accepts(option, value)) {
-    throw Error(fmt::format("{} takes {}, not \"{}\"", flag_of(option), option.accepted, value),
-                on_bad_value);
+    throw Error(fmt::format("{} takes {}, not \"{}\"", flag_of(option), option.accepted, value));
+  }
+  // As in `--report ./wrapper server`, which takes the flag for a switch like `--trace`.
+  if ((option.name == "REPORT" || option.name == "LOG") && is_program(value)) {
+    throw Error(
+        fmt::format("{} takes a file to write, and {} is a program", flag_of(option), value));
   }
   setenv(fmt::format("{}{}", kOptionPrefix, option.name).c_str(), value.c_str(), 1);
 }
@@ -89,8 +93,7 @@ std::string find_library() {
     if (access((folder / kLibraryName).c_str(), R_OK) == 0) return folder / kLibraryName;
   }
   throw Error(
-      fmt::format("cannot find {} in {} or {}", kLibraryName, here.string(), installed.string()),
-      Exit::kRunFailed);
+      fmt::format("cannot find {} in {} or {}", kLibraryName, here.string(), installed.string()));
 }
 
 void preload_library() {

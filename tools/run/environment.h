@@ -5,7 +5,6 @@
 #include <string_view>
 
 #include "lib/config/options.h"
-#include "tools/common/error.h"
 
 namespace gleaner::tools {
 
@@ -19,8 +18,8 @@ inline bool is_switch(const Option& option) {
 
 bool accepts(const Option& option, std::string_view value);
 
-// Throws Error if the library would refuse the value.
-void set_option(const Option& option, const std::string& value, Exit on_bad_value);
+// Throws Error if the library would refuse the value, or would write over a program.
+void set_option(const Option& option, const std::string& value);
 
 // The library that came with this command. Throws Error if it is missing.
 std::string find_library();

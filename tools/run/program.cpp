@@ -115,8 +115,9 @@ std::string_view gained_privilege(const std::string& path) {
   }
   constexpr mode_t kSetsGroup = S_ISGID | S_IXGRP;
   if ((file.st_mode & S_ISUID) != 0 && file.st_uid != getuid()) return "is set-user-id";
-  if ((file.st_mode & kSetsGroup) == kSetsGroup && file.st_gid != getgid())
+  if ((file.st_mode & kSetsGroup) == kSetsGroup && file.st_gid != getgid()) {
     return "is set-group-id";
+  }
   if (getuid() != 0 && getxattr(path.c_str(), "security.capability", nullptr, 0) > 0) {
     return "has file capabilities";
   }
@@ -133,8 +134,9 @@ std::optional<Obstacle> obstacle_in(const std::string& path) {
   const std::optional<Binary> binary = read_binary(path);
   if (!binary) return std::nullopt;
   if (binary->is_32_bit) return Obstacle{"is a 32-bit program, and gleaner is 64-bit", true};
-  if (!binary->is_native)
+  if (!binary->is_native) {
     return Obstacle{fmt::format("is not for {}, as gleaner is", cpu::kName), true};
+  }
   if (binary->loader.empty()) {
     if (path.find("/ld-linux") != std::string::npos) return std::nullopt;  // The loader itself.
     return Obstacle{"is statically linked, so only the programs that it starts can run on gleaner"};
@@ -169,6 +171,13 @@ std::optional<std::string> find_program(const std::string& name) {
     }
   }
   return std::nullopt;
+}
+
+bool is_program(const std::string& path) {
+  struct stat file {};
+  // Reading a pipe or a terminal would take somebody's input.
+  return stat(path.c_str(), &file) == 0 && S_ISREG(file.st_mode) &&
+         (script_line(path) || read_binary(path));
 }
 
 std::optional<Obstacle> find_obstacle(const std::string& path) {

@@ -15,6 +15,9 @@ struct Obstacle {
 // Searches PATH as execvp does.
 std::optional<std::string> find_program(const std::string& name);
 
+// By its contents, since some file systems call every file executable.
+bool is_program(const std::string& path);
+
 // Follows `#!` lines. A file that cannot be read shows none.
 std::optional<Obstacle> find_obstacle(const std::string& path);
 

@@ -47,12 +47,10 @@ std::size_t count_run_options(std::span<char* const> words) {
 }
 
 void run_program(std::span<char* const> command, bool strict) {
-  if (command.empty()) {
-    throw Error("name a program: gleaner run [options] -- program [arguments]", Exit::kRunFailed);
-  }
+  if (command.empty()) throw Error("name a program: gleaner run [options] -- program [arguments]");
   const std::optional<std::string> path = find_program(command[0]);
   const std::optional<Obstacle> obstacle = path ? find_obstacle(*path) : std::nullopt;
-  if (obstacle && strict) throw Error(obstacle->explanation, Exit::kRunFailed);
+  if (obstacle && strict) throw Error(obstacle->explanation);
   const bool harms = obstacle && obstacle->preloading_harms;
   if (obstacle) print_note(obstacle->explanation + (harms ? "; running it without gleaner" : ""));
   if (!harms) preload_library();
