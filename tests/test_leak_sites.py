@@ -1,6 +1,7 @@
 """The leak report names the call stacks that leak, and taking them does no harm."""
 
 import os
+import re
 import shutil
 import signal
 import stat
@@ -9,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import BUILD, LIBRARY, MIB, run, settings
+from harness import BUILD, COMMAND, LIBRARY, MIB, run, settings
 from leak_report import Report
 
 PROGRAM = BUILD / "tests/leak_sites/leak-sites"
@@ -67,6 +68,13 @@ def test_small_program_is_reported_at_exit(report_of, tmp_path, mode):
     assert f"Build ID: {build_ids[str(PROGRAM)]}\n" in run(["readelf", "-n", PROGRAM]).stdout
     assert [path.name for path in tmp_path.iterdir()] == ["report.json"]
     assert stat.S_IMODE((tmp_path / "report.json").stat().st_mode) == 0o600
+
+
+def test_program_that_is_started_through_the_loader_keeps_its_name(report_of):
+    loader = re.search(r"interpreter: (.*)\]", run(["readelf", "-l", PROGRAM]).stdout)[1]
+    report = report_of("small_leak", prefix=[loader])
+    assert report["executable"] == str(PROGRAM)
+    expect_small_leak(report)
 
 
 def test_every_entry_point_is_sampled(report_of):
@@ -134,6 +142,10 @@ def test_growth_is_found_with_no_cycle_before_exit(report_of):
     assert site.reachable["grown_bytes"] == pytest.approx(60_000_000, rel=0.15)
 
 
+def test_batch_that_grew_by_less_than_min_growth_reports_nothing(report_of):
+    assert report_of("little_growth_until_exit", sample="16K")["sites"] == []
+
+
 @pytest.mark.parametrize("sample", ["512K", "16K"])
 @pytest.mark.parametrize("case", ["table_then_idle", "table_then_busy"])
 def test_table_built_at_start_is_not_growth(report_of, case, sample):
@@ -141,8 +153,10 @@ def test_table_built_at_start_is_not_growth(report_of, case, sample):
 
 
 @pytest.mark.parametrize("mode", ["park", "report"])
-def test_blocks_freed_after_all_leave_the_report(report_of, mode):
+def test_blocks_freed_after_all_leave_the_report(report_of, tmp_path, mode):
     assert report_of("hidden_then_freed", mode=mode)["sites"] == []
+    checked = run([COMMAND, "report", "--fail-on", "lost", tmp_path / "report.json"])
+    assert "once found lost was freed or reached later" in checked.stdout
     report = report_of("hidden_then_half_freed", mode=mode)
     expect_lost(report, "hide", 100, 3000)
     assert report.lost("hide", "doubtful_bytes") == report.lost("hide")

@@ -25,6 +25,8 @@ namespace {
 struct Life {
   int process = 0;
   Nanos started = 0;
+  // Worked out once: it tells processes apart, and the clock may be set between two reports.
+  Nanos started_unix = 0;
   Nanos sampling_began = 0;
   Nanos whitened = 0;
   Nanos last_cycle = 0;  // When the last one that was finished began.
@@ -72,12 +74,12 @@ Report make_report(bool is_final) {
   sampling::run_exclusively(
       [&](const sampling::Exclusive& exclusive) { executable = executable_path(exclusive); });
   const Nanos uptime = os::now() - life.started;
+  if (life.started_unix == 0) life.started_unix = os::now(CLOCK_REALTIME) - uptime;
   Totals totals = life.totals;
   totals.heap = heap::usage();
   return {.process = static_cast<std::uint64_t>(std::max(life.process, 0)),
           .executable = executable,
-          .started_unix_ms =
-              static_cast<std::uint64_t>(os::now(CLOCK_REALTIME) - uptime) / kMillisecond,
+          .started_unix_ms = static_cast<std::uint64_t>(life.started_unix / kMillisecond),
           .uptime = uptime,
           .is_final = is_final,
           .mode = settings->mode,
@@ -175,9 +177,7 @@ void after_cycle(const scanner::CycleRequest& request, const scanner::CycleOutco
     if (is_sampling()) {
       life.last_cycle = life.whitened;
       sites.note_cycle(tracker.all(), life.last_cycle, record.live, outcome.usage_marked);
-      // Growth below GLEANER_MIN_GROWTH is never of interest, and a spurt is half the heap.
-      if (is_last && record.live / 2 >= settings->min_growth)
-        sites.note_exit(exit_began, record.live);
+      if (is_last) sites.note_exit(exit_began, record.live, settings->min_growth);
     }
     if (scanner::is_worth_confirming(*settings, totals.lost, record.live)) begin_sampling();
   }
@@ -200,6 +200,7 @@ void configure(const Config& config) {
   if (config.mode == Mode::kOff) return;
   sharpen_mark(config.sample == 1);
   start_sampling();
+  life.sampling_began = life.started;  // Nothing has been allocated yet.
 }
 
 void begin_reporting() {
@@ -226,6 +227,7 @@ void finish_reporting() {
   if (file.is_sideline() && !has_samples && !has_misuse()) return;
   scanner::collect();
   if (life.final_is_written) return;
+  // No cycle could run, or one is still under way and may write the report before it ends.
   const scanner::WithoutCollector absent;
   life.totals.resident = os::resident_bytes(os::OpenFile("/proc"));
   if (!life.final_is_written) write_file(true);

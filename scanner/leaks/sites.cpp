@@ -17,6 +17,7 @@ double square_root(double value) {
 }
 
 // A site that has freed lost blocks, or links them by offsets, hides its pointers as a habit.
+// Offsets need the larger share, since any word may match by chance.
 double doubtful_bytes(const Site& site) {
   const bool frees = site.freed_later * 100 >= site.sums.lost_samples;
   const bool links = site.matched_offset > 0 && site.matched_offset * 4 >= site.matched;
@@ -48,7 +49,8 @@ void Calibration::add_sample(const Tracked& lost) {
 double Calibration::factor(heap::SizeClass size_class) const {
   const auto [exact, estimated, samples] = counts_[size_class];
   if (size_class == heap::kLargeClass || estimated <= samples) return 1;
-  // Any more than chance explains must be blocks from before sampling began.
+  // Any more than chance explains, at four standard errors, must be blocks from before sampling
+  // began.
   const double most = 1 + 4 / square_root(samples) + 4 / samples;
   return std::min(std::max(exact, samples) / estimated, most);
 }
@@ -110,7 +112,9 @@ void Sites::note_cycle(std::span<const Tracked> all, Nanos time, std::size_t rea
   add_checkpoint(time, reached);
 }
 
-void Sites::note_exit(Nanos time, std::size_t reached) {
+void Sites::note_exit(Nanos time, std::size_t reached, std::size_t min_growth) {
+  least_growth_ = static_cast<double>(min_growth);
+  if (reached / 2 < min_growth) return;  // A spurt is half the heap.
   sampling::read_climb(
       [&](const sampling::Climb& climb) { spurt_ = find_spurt(climb, reached, time); });
 }
@@ -135,11 +139,21 @@ std::optional<Growth> Sites::growth_of(const Site& site, Nanos sampling_began) c
   return find_growth(*spurt_, site.sums.reached_from_spurt, bytes, grain);
 }
 
+bool Sites::is_growth_of_interest(Nanos sampling_began) const {
+  double grown = 0;
+  for (std::size_t index = 0; index < used_ && grown < least_growth_; ++index) {
+    grown += growth_of(sites_[index], sampling_began).value_or(Growth{}).bytes;
+  }
+  return grown >= least_growth_;
+}
+
 std::span<const Finding> Sites::findings(Nanos sampling_began, Nanos last_cycle) {
+  const bool tells_growth = is_growth_of_interest(sampling_began);
   findings_.clear();
   for (std::uint32_t index = 0; index < used_; ++index) {
     const Site& site = sites_[index];
-    Finding finding{sampling::StackId{index}, &site, 0, 0, growth_of(site, sampling_began)};
+    Finding finding{sampling::StackId{index}, &site, 0, 0, std::nullopt};
+    if (tells_growth) finding.growth = growth_of(site, sampling_began);
     if (site.sums.lost_samples > 0) {
       finding.doubtful_bytes = doubtful_bytes(site);
       finding.lost_per_hour = lost_per_hour(site, sampling_began, last_cycle);
@@ -157,6 +171,7 @@ void Sites::forget() {
   used_ = 0;
   checkpoints_ = {};
   spurt_.reset();
+  least_growth_ = 0;
   calibration_ = {};
 }
 

@@ -66,8 +66,9 @@ class Sites {
   void note_cycle(std::span<const Tracked> all, Nanos time, std::size_t reached, std::size_t usage);
   void sum_up(std::span<const Tracked> all);
 
-  // After the last cycle, and before the sums.
-  void note_exit(Nanos time, std::size_t reached);
+  // After the last cycle, and before the sums. Nothing can grow any further, so from now on growth
+  // is of interest only if the sites have had `min_growth` between them.
+  void note_exit(Nanos time, std::size_t reached, std::size_t min_growth);
 
   // The sites that are lost or growing, the largest first. Good until the next call of any kind.
   std::span<const Finding> findings(Nanos sampling_began, Nanos last_cycle);
@@ -80,11 +81,13 @@ class Sites {
  private:
   void add_checkpoint(Nanos time, std::size_t reached);
   [[nodiscard]] std::optional<Growth> growth_of(const Site& site, Nanos sampling_began) const;
+  [[nodiscard]] bool is_growth_of_interest(Nanos sampling_began) const;
 
   os::Table<Site> sites_{sampling::kMostStacks};
   std::size_t used_ = 0;
   Checkpoints checkpoints_;
   std::optional<Spurt> spurt_;
+  double least_growth_ = 0;
   Calibration calibration_;
   os::List<Finding> findings_{sampling::kMostStacks};
 };

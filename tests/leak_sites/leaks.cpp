@@ -129,18 +129,24 @@ CASE(steady_working_set) {
 
 SITE void* hoard(std::size_t size) { return xmalloc(size); }
 
-CASE(reachable_growth) {
-  static std::deque<void*> kept;
+static void hoard_steadily(std::size_t size, std::chrono::milliseconds per_round) {
+  static auto& kept = *new std::deque<void*>;  // It outlasts the destructors.
   for (int turn = 0; turn < 20'000; ++turn) kept.push_back(keep(1000));
   // By the clock, since growth that slows down is taken to be ending.
   const auto start = std::chrono::steady_clock::now();
   for (int round = 1; round <= 8; ++round) {
-    for (int turn = 0; turn < 1000; ++turn) kept.push_back(hoard(4000));
-    std::this_thread::sleep_until(start + round * std::chrono::milliseconds(250));
+    for (int turn = 0; turn < 1000; ++turn) kept.push_back(hoard(size));
+    std::this_thread::sleep_until(start + round * per_round);
     collect();
   }
+}
+
+CASE(reachable_growth) {
+  hoard_steadily(4000, std::chrono::milliseconds(250));
   _exit(0);
 }
+
+CASE(little_growth_until_exit) { hoard_steadily(1000, std::chrono::milliseconds(50)); }
 
 static std::vector<void*>& build_table() {
   static auto& table = *new std::vector<void*>(15'000);  // It outlasts the destructors.

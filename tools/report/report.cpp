@@ -7,6 +7,26 @@
 #include "tools/common/format.h"
 
 namespace gleaner::tools::report {
+namespace {
+
+bool recorded_every_block(const Process& process) {
+  return process.sample_interval == 1 && process.sampling_since_ns == 0;
+}
+
+// The totals of the chosen processes, if no site has lost anything, suppressed or not.
+std::uint64_t lost_at_no_site(const Report& report, bool with_every_block_recorded) {
+  std::uint64_t at_sites = bytes_of(report, Measure::kLost);
+  for (const Suppression& suppression : report.suppressions) at_sites += suppression.lost_bytes;
+  if (at_sites > 0) return 0;
+  std::uint64_t sum = 0;
+  for (const Process& process : report.processes) {
+    if (recorded_every_block(process) == with_every_block_recorded)
+      sum += process.totals.lost_bytes;
+  }
+  return sum;
+}
+
+}  // namespace
 
 std::uint64_t bytes_of(const Site& site, Measure measure) {
   return measure == Measure::kLost ? site.lost.bytes : site.reachable.grown_bytes;
@@ -56,16 +76,18 @@ std::vector<std::string> caveats(const Report& report) {
         "{} was lost, but no lost block has a call stack. GLEANER_SAMPLE=all records every one.",
         format_size(lost)));
   }
+  if (const std::uint64_t lost = lost_at_no_site(report, true); lost > 0) {
+    result.push_back(
+        fmt::format("The {} once found lost was freed or reached later, or came from the parent "
+                    "of a fork.",
+                    format_size(lost)));
+  }
   for (const Module& module : report.modules) {
     if (!module.problem.empty()) result.push_back(module.path + " " + module.problem);
   }
   return result;
 }
 
-std::uint64_t lost_without_site(const Report& report) {
-  std::uint64_t at_sites = bytes_of(report, Measure::kLost);
-  for (const Suppression& suppression : report.suppressions) at_sites += suppression.lost_bytes;
-  return at_sites == 0 ? total(report, &Totals::lost_bytes) : 0;
-}
+std::uint64_t lost_without_site(const Report& report) { return lost_at_no_site(report, false); }
 
 }  // namespace gleaner::tools::report
