@@ -19,6 +19,7 @@ using heap::State;
 using Samples = os::List<Sample>;
 
 constexpr std::size_t kMostSamples = std::size_t{1} << 26;
+// Pruning sorts the list with the lock held. More would keep more samples of freed blocks.
 constexpr std::size_t kLeastToPrune = 1024;
 
 constinit std::array<Samples, 2> lists{Samples{kMostSamples}, Samples{kMostSamples}};

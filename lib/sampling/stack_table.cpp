@@ -18,7 +18,9 @@ struct Record {
   std::array<Frame, kMostFrames> frames;
 };
 
+// Chains stay short for the thousands of stacks that programs have. A sweep visits every bucket.
 constexpr std::size_t kBuckets = 16384;
+// More would keep more stacks that nobody holds, at half a kibibyte each.
 constexpr std::size_t kLeastBetweenSweeps = 512;
 
 constinit os::Table<Record> records{kMostStacks};

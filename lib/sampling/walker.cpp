@@ -44,6 +44,7 @@ FrameRule rule_for(const Exclusive& exclusive, Address return_address, const Pla
 
 // Returns false at the end of the stack.
 bool step(const FrameRule& rule, cpu::FrameRegisters& registers, CheckedMemory& memory) {
+  // Further up, the register is more likely a pointer to something else than a frame pointer.
   constexpr std::size_t kLargestGuessedFrame = 64 * kKiB;
   if (rule.kind == Kind::kEnd ||
       (rule.kind == Kind::kGuess && registers.base - registers.stack > kLargestGuessedFrame)) {

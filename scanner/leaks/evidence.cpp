@@ -39,7 +39,7 @@ class Lookup {
   }
 
  private:
-  static constexpr std::size_t kBits = 65536;
+  static constexpr std::size_t kBits = 65536;  // 8 KiB, which stays in the first cache.
 
   std::span<Suspect> suspects_;
   std::array<std::uint64_t, kBits / kWordBits> pages_{};  // Folded. Most addresses stop here.
@@ -117,6 +117,7 @@ void match_offsets(const scanner::MarkTable& table, std::span<Suspect> suspects)
       read(blocks, [&](Range memory) {
         Address block = blocks.start;
         for (Address at = memory.start; at < memory.end; at += sizeof(Address)) {
+          // Relaxed, since the program may be writing it, and either value will do as evidence.
           // The lowest bit may say that it is an offset, as in fontconfig.
           const Address offset =
               __atomic_load_n(pointer_to<Address>(at), __ATOMIC_RELAXED) & ~Address{1};

@@ -7,6 +7,7 @@
 namespace gleaner::leaks {
 namespace {
 
+// By then it is clear whether a site's losses are mostly direct. More would read more garbage.
 constexpr std::uint64_t kEnoughTraced = 64;
 // Matching offsets reads the whole heap, so it is only for a site's first few losses.
 constexpr std::uint64_t kEnoughMatched = 4;

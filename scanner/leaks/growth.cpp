@@ -10,6 +10,10 @@ namespace {
 
 using Checkpoint = Checkpoints::Checkpoint;
 
+// Growth has died away if a period has less than this share of the rise in the one before. More
+// would miss a leak that follows an uneven load.
+constexpr double kLeastShareOfRise = 1.0 / 4;
+
 // Whether `difference` is over three standard deviations, if `turnover` came or went to make it.
 bool is_beyond_chance(double difference, double turnover, double grain) {
   return difference > 0 && difference * difference > 9 * turnover * grain;
@@ -21,6 +25,7 @@ double turnover_between(const Level& earlier, const Level& later) {
                   later.bytes + earlier.bytes);
 }
 
+// Where every block is sampled nothing is chance, and the odd buffer would count as a rise.
 double least_rise_of(double bytes) { return std::max(double{64 * kKiB}, bytes / 64); }
 
 }  // namespace
@@ -66,25 +71,27 @@ std::optional<Growth> find_growth(const Checkpoints& checkpoints, const Series& 
   // What has been higher before only comes and goes.
   if (is_rise(last, highest)) return std::nullopt;
 
-  // The shortest period that gives a clear answer decides, if it is no mere moment.
+  // The shortest period that gives a clear answer decides, if it is no mere moment: a sixteenth of
+  // the time observed, or five minutes, so that a leak that begins late in life shows soon.
   const Nanos shortest = std::min((last.time - sampling_began) / 16, 300 * kSecond);
   for (auto middle = points.rbegin() + 1; middle + 1 != points.rend(); ++middle) {
     const Nanos recently = last.time - middle->time;
+    if (recently < shortest) continue;
     // The period before is half as long, or else as long as the checkpoints allow.
     const auto first = std::find_if(middle + 1, points.rend() - 1, [&](const Checkpoint& point) {
       return middle->time - point.time > recently / 2;
     });
-    if (recently < shortest) continue;
     const double before = bytes_at(*first);
     const double between = bytes_at(*middle);
     if (!is_rise(*first, *middle)) continue;
     // The rate of a much shorter period is not held against a long one.
     const double times_as_long = std::min(
         2.0, static_cast<double>(recently) / static_cast<double>(middle->time - first->time));
-    const double least_expected = (between - before) / 4 * times_as_long;
+    const double least_expected = (between - before) * kLeastShareOfRise * times_as_long;
     const double shortfall = least_expected - (now - between);
-    if (is_beyond_chance(shortfall, least_expected + turnover(*middle, last), grain))
+    if (is_beyond_chance(shortfall, least_expected + turnover(*middle, last), grain)) {
       return std::nullopt;
+    }
     // The whole heap is counted exactly, so it can show a standstill that chance hides in one site.
     const double heap_rise = last.heap - middle->heap;
     if (shortfall > 0 && std::max(heap_rise, -heap_rise) < least_expected / 8) return std::nullopt;
@@ -134,7 +141,8 @@ std::optional<Growth> find_growth(const Spurt& spurt, std::array<double, 2> in_h
     return rise >= least_rise_of(bytes) && is_beyond_chance(rise, rise, grain);
   };
   const auto [earlier, later] = in_halves;
-  if (!is_rise(earlier) || !is_rise(later) || later < earlier / 4) return std::nullopt;
+  if (!is_rise(earlier) || !is_rise(later) || later < earlier * kLeastShareOfRise)
+    return std::nullopt;
   return Growth{bytes, per_hour(earlier + later, spurt.ended - spurt.began)};
 }
 

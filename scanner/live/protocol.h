@@ -44,8 +44,8 @@ using Sentence = std::array<char, 96>;  // Ends at a NUL.
 struct Reply {
   std::uint32_t version = kProtocolVersion;
   Status status{};
-  std::uint64_t asked =
-      0;  // A cycle is over when `served` reaches what this was once it was asked.
+  // A cycle is over when `served` reaches what this was once it was asked.
+  std::uint64_t asked = 0;
   std::uint64_t served = 0;
   Mode mode{};
   std::uint8_t in_cycle = 0;

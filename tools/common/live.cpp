@@ -22,7 +22,9 @@ using live::Command;
 using live::Status;
 using namespace std::chrono_literals;
 
+// The server answers at once in any phase, so only a process that cannot run takes this long.
 constexpr auto kPatience = 5s;
+// A new collector starts its server a moment later, or never if GLEANER_LIVE is off.
 constexpr auto kPatienceWithStart = 1s;
 constexpr auto kRest = 10ms;
 
@@ -85,8 +87,9 @@ std::optional<Answer> exchange(const Process& process, const Descriptor& socket,
   if (command == Command::kReport) {
     // A cycle may take any time, so the wait lasts as long as the process shows signs of life.
     Progress progress("Waiting for the cycle in progress", 0);
-    while (!becomes_readable(socket, 250ms) && ask(process, Command::kStatistics))
+    while (!becomes_readable(socket, 250ms) && ask(process, Command::kStatistics)) {
       progress.update(0);
+    }
   } else if (!becomes_readable(socket, kPatience)) {
     throw no_answer(process);
   }

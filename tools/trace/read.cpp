@@ -20,6 +20,7 @@ namespace {
 // Lines for a full standard error are dropped. A text trace has no process ids, so a longer gap is
 // more likely another process, forked with its parent's count.
 constexpr std::uint64_t kLongestGapInText = 8;
+// The runs that a cycle is tried against. More would slow down a log of very many short processes.
 constexpr std::size_t kMostRivals = 256;
 
 // The cycles missing before one that could be the run's next, or nothing if it could not be.
