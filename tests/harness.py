@@ -20,6 +20,8 @@ COMMAND = BUILD / "gleaner"
 PRELOAD = BUILD / "tests/preload"
 SCENARIOS = PRELOAD / "scenarios"
 MIB = 1 << 20
+# Time limits only end a run that hangs. On an emulated CPU they are this many times longer.
+SLOWDOWN = int(os.environ.get("SLOWDOWN", 1))
 
 # In reclaim a block that was wrongly taken for a leak must show.
 MODES = {"park": {"mode": "park"}, "reclaim": {"mode": "reclaim", "poison": 1, "verify": 1}}
@@ -123,7 +125,7 @@ def run(command, environment=None, *, cwd=None, check=True, timeout=40, memory_c
             stdin=subprocess.DEVNULL, stdout=stdout, stderr=stderr, start_new_session=True,
         )
         try:
-            problem = supervise(process, timeout, memory_cap)
+            problem = supervise(process, timeout * SLOWDOWN, memory_cap)
         finally:
             # The leader is not reaped yet, so its id cannot have passed to another process.
             os.killpg(process.pid, signal.SIGKILL)
