@@ -299,6 +299,7 @@ SAVED_AS = {
     "crlf": lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
     "cr": lambda text: text.replace("\n", "\r").encode(),
     "utf-16": lambda text: text.encode("utf-16"),
+    "utf-16-without-mark": lambda text: text.encode("utf-16-le"),
     "utf-16-be": lambda text: f"\ufeff{text}".encode("utf-16-be"),
     "gzip": lambda text: gzip.compress(text.encode()),
     "copytruncate": lambda text: b"\0" * 300_000 + text.encode(),

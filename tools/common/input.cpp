@@ -32,6 +32,16 @@ void refuse_other_containers(std::string_view start, const std::string& name) {
   }
 }
 
+// Without a byte order mark, the zeros beside the first two ASCII letters give UTF-16 away.
+const char* utf16_encoding(std::string_view start) {
+  if (start.starts_with("\xff\xfe")) return "UTF-16LE";
+  if (start.starts_with("\xfe\xff")) return "UTF-16BE";
+  if (start.size() < 4) return nullptr;
+  if (start[0] != 0 && start[1] == 0 && start[2] != 0 && start[3] == 0) return "UTF-16LE";
+  if (start[0] == 0 && start[1] != 0 && start[2] == 0 && start[3] != 0) return "UTF-16BE";
+  return nullptr;
+}
+
 // As progress bars leave them. One at the very end waits for what follows it.
 void end_lines_at_lone_returns(std::string& text, std::size_t from) {
   for (std::size_t at = text.find('\r', from); at < text.size() - 1 && at != std::string::npos;
@@ -119,8 +129,9 @@ bool Input::read_more() {
 
 void Input::choose_encoding() {
   refuse_other_containers(text_, name_);
-  if (!text_.starts_with("\xff\xfe") && !text_.starts_with("\xfe\xff")) return;
-  iconv_t converter = iconv_open("UTF-8", "UTF-16");
+  const char* encoding = utf16_encoding(text_);
+  if (encoding == nullptr) return;
+  iconv_t converter = iconv_open("UTF-8", encoding);
   if (converter == reinterpret_cast<iconv_t>(-1)) throw Error("iconv cannot read UTF-16 here");
   utf16_.reset(converter);
 }
