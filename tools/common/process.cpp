@@ -67,7 +67,9 @@ std::string Process::title() const { return fmt::format("process {} ({})", id_, 
 template <typename Test>
 std::optional<Task> Process::find_thread(Test test) const {
   const Descriptor tasks = main_thread_.open("task");
-  const std::unique_ptr<DIR, int (*)(DIR*)> listing(fdopendir(dup(tasks.number())), closedir);
+  const int copy = fcntl(tasks.number(), F_DUPFD_CLOEXEC, 0);
+  const std::unique_ptr<DIR, int (*)(DIR*)> listing(copy >= 0 ? fdopendir(copy) : nullptr,
+                                                    closedir);
   if (!listing) throw ProcessEnded(title());
   while (const dirent* entry = readdir(listing.get())) {
     if (entry->d_name[0] == '.') continue;

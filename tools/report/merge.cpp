@@ -99,6 +99,7 @@ Report join(std::vector<Report> reports) {
   Report joined;
   for (Report& report : reports) {
     std::vector<std::int32_t> new_index;
+    new_index.reserve(report.modules.size());
     for (const Module& module : report.modules) new_index.push_back(add_module(joined, module));
     report.for_each_stack([&](Stack& stack) {
       for (Address& address : stack.addresses) {

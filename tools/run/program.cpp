@@ -93,7 +93,7 @@ std::optional<std::string> script_line(const std::string& path) {
 // Sees through `env`, its options and its assignments.
 std::optional<std::string> program_named_by(const std::string& line) {
   Fields words(line);
-  const std::string interpreter(words.word());
+  std::string interpreter(words.word());
   if (!interpreter.ends_with("/env")) return interpreter;
   for (std::string_view word; !(word = words.word()).empty();) {
     if (word == "-u" || word == "-C") {
@@ -163,7 +163,7 @@ std::optional<std::string> find_program(const std::string& name) {
   const std::string folders = set != nullptr ? set : "/bin:/usr/bin";
   for (std::size_t start = 0, end = 0; start <= folders.size(); start = end + 1) {
     end = std::min(folders.find(':', start), folders.size());
-    const std::string path = (end == start ? "." : folders.substr(start, end - start)) + "/" + name;
+    std::string path = (end == start ? "." : folders.substr(start, end - start)) + "/" + name;
     struct stat file {};
     if (stat(path.c_str(), &file) == 0 && S_ISREG(file.st_mode) &&
         access(path.c_str(), X_OK) == 0) {
@@ -197,7 +197,7 @@ std::optional<Obstacle> find_obstacle(const std::string& path) {
 
 std::optional<std::string> missing_interpreter(const std::string& path) {
   const std::optional<std::string> line = script_line(path);
-  const std::string interpreter =
+  std::string interpreter =
       line ? std::string(Fields(*line).word()) : read_binary(path).value_or(Binary{}).loader;
   if (interpreter.empty() || access(interpreter.c_str(), F_OK) == 0) return std::nullopt;
   return interpreter;

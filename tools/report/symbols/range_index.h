@@ -20,7 +20,8 @@ class RangeIndex {
   Value* find(std::uint64_t address) {
     if (!sorted_) sort();
     auto range = std::ranges::upper_bound(ranges_, address, {}, &Range::start);
-    while (range != ranges_.begin() && address < (--range)->furthest_end) {
+    while (range != ranges_.begin() && address < std::prev(range)->furthest_end) {
+      --range;
       if (address < range->end) return &range->value;
     }
     return nullptr;
