@@ -210,7 +210,7 @@ class RawCall {
   long flat(Direction direction, int flags) {
     return transfer(direction, flags)
         .flat(pointer<void>(1), arguments_[2],
-              [&](void* part, std::size_t left) { return make_with(1, part, left); });
+              [&](void* part, std::size_t left, int how) { return make_with(1, part, left, how); });
   }
   long vector(Direction direction) {
     return transfer(direction).vector(
@@ -218,8 +218,8 @@ class RawCall {
         [&](const iovec* part, int left) { return make_with(1, part, left); });
   }
   long message(Direction direction) {
-    return transfer(direction, integer(2)).message(pointer<msghdr>(1), [&](msghdr* part) {
-      return make_with(1, part);
+    return transfer(direction, integer(2)).message(pointer<msghdr>(1), [&](msghdr* part, int how) {
+      return make_with(1, part, how);
     });
   }
   long once(Direction direction) {

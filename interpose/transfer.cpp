@@ -48,6 +48,21 @@ std::size_t least_from_terminal(int file) {
   return counts ? settings.c_cc[VMIN] : 0;
 }
 
+// On a stream, POLLERR alone means only that notices wait in its queue of errors.
+bool has_failed(int socket, int events, bool in) {
+  if (socket_option<int>(socket, SO_TYPE) != SOCK_STREAM) return (events & POLLERR) != 0;
+  return (events & POLLHUP) != 0 && (!in || (events & POLLERR) != 0);
+}
+
+bool has_brought_descriptors(int socket, msghdr& message) {
+  if (socket_option<int>(socket, SO_DOMAIN) != AF_UNIX) return false;
+  for (cmsghdr* item = CMSG_FIRSTHDR(&message); item != nullptr;
+       item = CMSG_NXTHDR(&message, item)) {
+    if (item->cmsg_type == SCM_RIGHTS) return true;
+  }
+  return (message.msg_flags & MSG_CTRUNC) != 0;
+}
+
 }  // namespace
 
 void Transfer::track_pointers(Pieces pieces, std::size_t moved) const {
@@ -84,26 +99,37 @@ Nanos Transfer::time_left() const {
          os::to_nanos({limit.tv_sec, limit.tv_usec * kMicrosecond});
 }
 
+// TCP's poll would wait for all of the low-water mark again.
+bool Transfer::may_poll_to_resume() const {
+  return socket_option<int>(file_, SO_TYPE) != 0 &&
+         (direction_ != Direction::kIn || socket_option<int>(file_, SO_RCVLOWAT) <= 1);
+}
+
 // Returns 0 if the call should be made now, or else the error that it should end with.
-int Transfer::await_ready() const {
+//
+// Once it has moved something, the kernel leaves a socket's error for the next call. A new attempt
+// that waited would take that error, or raise SIGPIPE, so the waiting is done here.
+int Transfer::await_ready(bool has_moved) const {
   const bool in = direction_ == Direction::kIn;
   const Nanos left = time_left();
-  if (left == kForever || (flags_ & MSG_DONTWAIT) != 0 ||
-      (os::call(SYS_fcntl, file_, F_GETFL) & O_NONBLOCK) != 0) {
-    return 0;
-  }
-  const timespec timeout = os::to_timespec(std::max<Nanos>(left, 0));
+  if (left == kForever && !(has_moved && may_poll_to_resume())) return 0;
+  const bool blocks =
+      (flags_ & MSG_DONTWAIT) == 0 && (os::call(SYS_fcntl, file_, F_GETFL) & O_NONBLOCK) == 0;
+  if (!blocks && !has_moved) return 0;
+  const timespec timeout = os::to_timespec(blocks ? std::max<Nanos>(left, 0) : 0);
   pollfd wanted{file_, static_cast<short>(in ? POLLIN : POLLOUT), 0};
   // A local socket that waits to connect always looks ready.
   const bool too_late = left <= 0 && direction_ == Direction::kConnect;
   const int ready = too_late ? 0 : GLEANER_NEXT(ppoll)(&wanted, 1, &timeout, nullptr);
-  if (ready != 0) return ready > 0 ? 0 : errno;
+  if (ready < 0) return errno;
+  if (ready > 0) return has_moved && has_failed(file_, wanted.revents, in) ? EPIPE : 0;
+  if (!blocks) return 0;
   const bool goes_on =
       direction_ == Direction::kConnect && socket_option<int>(file_, SO_DOMAIN) != AF_UNIX;
   return goes_on ? EINPROGRESS : EAGAIN;
 }
 
-ssize_t Transfer::finish(ssize_t result, Pieces pieces, Attempt attempt) {
+ssize_t Transfer::finish(ssize_t result, Pieces pieces, Attempt attempt, msghdr* received) {
   if (target_ >= 0 && socket_option<int>(file_, SO_TYPE) == 0) {
     file_ = target_, direction_ = Direction::kOut;
   }
@@ -124,11 +150,14 @@ ssize_t Transfer::finish(ssize_t result, Pieces pieces, Attempt attempt) {
         continue;
       }
       moved += result;
+      // The rest must neither count as another call without copying, nor connect again.
+      if (direction_ == Direction::kOut) flags_ &= ~(MSG_ZEROCOPY | MSG_FASTOPEN);
       for (offset += result; !pieces.empty() && offset >= pieces[0].iov_len;
            pieces = pieces.subspan(1)) {
         offset -= pieces[0].iov_len;
       }
       if (pieces.empty() || moved >= least) break;
+      if (received != nullptr && has_brought_descriptors(file_, *received)) break;
       // A local socket gives each buffer that it sends the whole timeout.
       if (direction_ == Direction::kOut && socket_option<int>(file_, SO_DOMAIN) == AF_UNIX &&
           watch_.anything_happened())
@@ -139,7 +168,7 @@ ssize_t Transfer::finish(ssize_t result, Pieces pieces, Attempt attempt) {
     const bool by_us = result < 0 ? watch_.explains_interruption() : watch_.only_stopped();
     if (!by_us && !part_is_done) break;
 
-    if (const int error = await_ready(); error != 0) {
+    if (const int error = await_ready(moved > 0); error != 0) {
       result = with_errno(-error);
       continue;
     }
@@ -158,6 +187,30 @@ ssize_t Transfer::finish(ssize_t result, Pieces pieces, Attempt attempt) {
   return static_cast<ssize_t>(moved);
 }
 
+// Before the call, which replaces the number with what it has used.
+std::size_t Transfer::room_for_control(const msghdr* message) const {
+  return direction_ == Direction::kIn && message != nullptr ? message->msg_controllen : 0;
+}
+
+// The address, and control data that is sent, belong to the first byte. Control data that is
+// received may come with any.
+ssize_t Transfer::resume_message(msghdr& whole, std::size_t control_room, Pieces rest,
+                                 bool from_start, FunctionRef<ssize_t(msghdr*)> call) const {
+  if (from_start) {
+    if (control_room != 0) whole.msg_controllen = control_room;
+    return call(&whole);
+  }
+  msghdr part{};
+  part.msg_iov = const_cast<iovec*>(rest.data());
+  part.msg_iovlen = rest.size();
+  if (control_room == 0) return call(&part);
+  part.msg_control = whole.msg_control;
+  part.msg_controllen = control_room;
+  const ssize_t result = call(&part);
+  if (result > 0) whole.msg_controllen = part.msg_controllen, whole.msg_flags |= part.msg_flags;
+  return result;
+}
+
 ssize_t Transfer::in_full(std::size_t size, FunctionRef<ssize_t(std::size_t)> call) {
   for (std::size_t done = 0;;) {
     const ssize_t result = Transfer(file_, direction_, flags_).once([&] { return call(done); });
@@ -173,22 +226,29 @@ ssize_t Transfer::in_full(std::size_t size, FunctionRef<ssize_t(std::size_t)> ca
 // Interrupted after its first message, it returns early and saves the error for the next call.
 int Transfer::receive_batch(mmsghdr* messages, unsigned count, const timespec* timeout,
                             Batch call) {
+  bool was_stopped = false;
+  std::size_t resumed_at = 0;
   return static_cast<int>(in_full(count, [&](std::size_t done) -> ssize_t {
-    if (done > 0) {
+    if (std::exchange(resumed_at, done) != done) {
       const bool timed_out = timeout != nullptr && os::to_nanos(*timeout) == 0;
-      if ((flags_ & (MSG_WAITFORONE | MSG_DONTWAIT)) != 0 || timed_out) return 0;
+      if (!was_stopped || (flags_ & (MSG_WAITFORONE | MSG_DONTWAIT)) != 0 || timed_out) return 0;
       socket_option<int>(file_, SO_ERROR);
     }
-    return call(messages + done, count - done);
+    // Each message has the socket's whole timeout.
+    const int error = done > 0 ? Transfer(file_, direction_, flags_).await_ready(true) : 0;
+    if (error != 0) return with_errno(-error);
+    world::InterruptionWatch watch;
+    const long received = call(messages + done, count - done);
+    was_stopped = watch.only_stopped();
+    return received;
   }));
 }
 
 // Returns whether all of it has gone.
 bool Transfer::complete_message(mmsghdr& sent) {
   bool replayed = false;
-  sent.msg_len = message(&sent.msg_hdr, [&](const msghdr* part) -> ssize_t {
-    return std::exchange(replayed, true) ? GLEANER_NEXT(sendmsg)(file_, part, flags_)
-                                         : sent.msg_len;
+  sent.msg_len = message(&sent.msg_hdr, [&](const msghdr* part, int flags) -> ssize_t {
+    return std::exchange(replayed, true) ? GLEANER_NEXT(sendmsg)(file_, part, flags) : sent.msg_len;
   });
   return sent.msg_len == size_of({sent.msg_hdr.msg_iov, sent.msg_hdr.msg_iovlen});
 }

@@ -47,13 +47,13 @@ class Transfer {
   int receive_batch(mmsghdr* messages, unsigned count, const timespec* timeout, Batch call);
   int send_batch(mmsghdr* messages, unsigned count, Batch call);
 
-  // `call(bytes, size)`
+  // `call(bytes, size, flags)`
   template <typename Bytes, typename Call>
   ssize_t flat(Bytes* bytes, std::size_t size, Call call) {
     const iovec whole{const_cast<void*>(static_cast<const void*>(bytes)), size};
     return run(
-        call(bytes, size), [&] { return Pieces(&whole, 1); },
-        [&](Pieces rest, bool) { return call(rest[0].iov_base, rest[0].iov_len); });
+        call(bytes, size, flags_), [&] { return Pieces(&whole, 1); },
+        [&](Pieces rest, bool) { return call(rest[0].iov_base, rest[0].iov_len, flags_); });
   }
 
   // `call(pieces, count)`
@@ -64,17 +64,17 @@ class Transfer {
         [&](Pieces rest, bool) { return call(rest.data(), static_cast<int>(rest.size())); });
   }
 
-  // `call(message)`. The address and the control data belong to the first byte.
+  // `call(message, flags)`
   template <typename Message, typename Call>
   ssize_t message(Message* message, Call call) {
+    const std::size_t control_room = (flags_ & MSG_WAITALL) != 0 ? room_for_control(message) : 0;
     return run(
-        call(message), [&] { return Pieces(message->msg_iov, message->msg_iovlen); },
+        call(message, flags_), [&] { return Pieces(message->msg_iov, message->msg_iovlen); },
         [&](Pieces rest, bool from_start) {
-          msghdr plain{};
-          plain.msg_iov = const_cast<iovec*>(rest.data());
-          plain.msg_iovlen = rest.size();
-          return call(from_start ? message : &plain);
-        });
+          return resume_message(const_cast<msghdr&>(*message), control_room, rest, from_start,
+                                [&](msghdr* part) -> ssize_t { return call(part, flags_); });
+        },
+        control_room != 0 ? const_cast<msghdr*>(message) : nullptr);
   }
 
  private:
@@ -83,9 +83,9 @@ class Transfer {
 
   // The pieces are looked at only once the kernel has accepted them.
   template <typename GetPieces, typename Again>
-  ssize_t run(ssize_t result, GetPieces pieces, Again again) {
+  ssize_t run(ssize_t result, GetPieces pieces, Again again, msghdr* received = nullptr) {
     if (result < 0 ? errno == EINTR : result > 0 && watch_.anything_happened()) [[unlikely]] {
-      result = finish(result, pieces(), again);
+      result = finish(result, pieces(), again, received);
     }
     if (result > 0 && roots::tracks_transit()) [[unlikely]]
       track_pointers(pieces(), result);
@@ -93,11 +93,15 @@ class Transfer {
   }
 
   void track_pointers(Pieces pieces, std::size_t moved) const;
-  ssize_t finish(ssize_t result, Pieces pieces, Attempt attempt);
+  ssize_t finish(ssize_t result, Pieces pieces, Attempt attempt, msghdr* received = nullptr);
+  [[nodiscard]] std::size_t room_for_control(const msghdr* message) const;
+  ssize_t resume_message(msghdr& whole, std::size_t control_room, Pieces rest, bool from_start,
+                         FunctionRef<ssize_t(msghdr*)> call) const;
   bool complete_message(mmsghdr& sent);
   [[nodiscard]] std::size_t least_to_move() const;
   [[nodiscard]] Nanos time_left() const;
-  [[nodiscard]] int await_ready() const;
+  [[nodiscard]] bool may_poll_to_resume() const;
+  [[nodiscard]] int await_ready(bool has_moved) const;
 
   int file_;
   Direction direction_;

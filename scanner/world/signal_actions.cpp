@@ -255,10 +255,11 @@ long swap_program_action(int signal, const SignalAction* next, SignalAction* bef
   return install(held, signal, as_the_program_knows(signal, *next));
 }
 
-void note_restarting_call(cpu::Context context) {
-  if (!context.is_restarting_call()) return;
+bool note_restarting_call(cpu::Context context) {
+  if (!context.is_restarting_call()) return false;
   context.leave_detour();
   restarting = {context.instruction(), context.stack_floor(), 0};
+  return true;
 }
 
 void note_trapped_call() {

@@ -38,9 +38,9 @@ long swap_program_action(int signal, const os::SignalAction* next, os::SignalAct
 // What the program installed, given what the kernel said.
 os::SignalAction as_the_program_knows(int signal, const os::SignalAction& in_kernel);
 
-// For a stop: the interrupted call is about to restart, but should end with EINTR after all if a
-// handler of the program's that asks for that runs first.
-void note_restarting_call(cpu::Context context);
+// For a stop: whether the interrupted call is about to restart. It should end with EINTR after all
+// if a handler of the program's that asks for that runs first.
+bool note_restarting_call(cpu::Context context);
 // For a trap: such a call is being made again.
 void note_trapped_call();
 

@@ -71,8 +71,8 @@ void wait_out_stop(Address value, cpu::Context context) {
 
 bool answer(siginfo_t& info, cpu::Context context) {
   if (info.si_code != SI_TIMER || info.si_timerid != kOurMark) return false;
-  interruptions.set(interruptions.get() + kOneStop);
-  note_restarting_call(context);
+  // A call that restarts may later return early of its own accord, and must not be resumed then.
+  if (!note_restarting_call(context)) interruptions.set(interruptions.get() + kOneStop);
   wait_out_stop(address_of(info.si_value.sival_ptr), context);
   finish_ring_wait(info, context);
   return true;

@@ -21,6 +21,9 @@
 
 #include "tests/preload/scenario.h"
 
+// It needs timespec, and does not include it.
+#include <linux/errqueue.h>
+
 // What _FORTIFY_SOURCE turns poll into, and so what most of Debian's programs call.
 extern "C" int __poll_chk(pollfd* files, nfds_t count, int timeout, size_t files_size);
 extern "C" int __ppoll_chk(pollfd*, nfds_t, const timespec*, const sigset_t*, size_t);
@@ -199,6 +202,46 @@ struct Terminal {
   }
   int master;
   int line = -1;
+};
+
+// Two sockets on the loopback interface.
+struct Connection {
+  explicit Connection(int type) : near(socket(AF_INET, type, 0)), far(socket(AF_INET, type, 0)) {
+    sockaddr_in address{};
+    address.sin_family = AF_INET;
+    address.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
+    auto* name = reinterpret_cast<sockaddr*>(&address);
+    socklen_t size = sizeof address;
+    CHECK(setsockopt(near, SOL_SOCKET, SO_SNDBUF, at(64 * 1024), sizeof(int)) == 0);
+    CHECK(bind(far, name, size) == 0 && (type != SOCK_STREAM || listen(far, 1) == 0));
+    CHECK(getsockname(far, name, &size) == 0 && connect(near, name, size) == 0);
+    if (type == SOCK_STREAM) {
+      far = accept(far, nullptr, nullptr);
+    } else {
+      CHECK(getsockname(near, name, &size) == 0 && connect(far, name, size) == 0);
+    }
+  }
+  void reset() const {
+    CHECK(setsockopt(far, SOL_SOCKET, SO_LINGER, at(linger{1, 0}), sizeof(linger)) == 0);
+    close(far);
+  }
+  int near;
+  int far;
+};
+
+// With room for the control data of one descriptor, or of one notification.
+struct Message : msghdr {
+  Message(void* data, std::size_t size) : msghdr{}, part{data, size} {
+    msg_iov = &part, msg_iovlen = 1;
+    msg_control = control, msg_controllen = sizeof control;
+  }
+  template <class T>
+  T& attached() {
+    CHECK(msg_controllen > 0);
+    return *reinterpret_cast<T*>(CMSG_DATA(CMSG_FIRSTHDR(this)));
+  }
+  iovec part;
+  alignas(cmsghdr) char control[64] = {};
 };
 
 // The peer dawdles, so that the call has moved some bytes and is asleep when the stops arrive.
@@ -415,23 +458,90 @@ SCENARIO(recv_waitall_completes_whole) {
 
 // Only TCP waits for all that is peeked at.
 SCENARIO(peek_waits_for_all) {
-  sockaddr_in address{};
-  address.sin_family = AF_INET;
-  address.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
-  auto* name = reinterpret_cast<sockaddr*>(&address);
-  socklen_t size = sizeof address;
-  const int listener = socket(AF_INET, SOCK_STREAM, 0);
-  const int reader = socket(AF_INET, SOCK_STREAM, 0);
-  CHECK(bind(listener, name, size) == 0 && listen(listener, 1) == 0);
-  CHECK(getsockname(listener, name, &size) == 0 && connect(reader, name, size) == 0);
-  const int writer = accept(listener, nullptr, nullptr);
+  const Connection connection(SOCK_STREAM);
   const Thread receiver([&] {
     char data[7] = {};
-    CHECK(recv(reader, data, 6, MSG_PEEK | MSG_WAITALL) == 6 && strcmp(data, "abcdef") == 0);
+    CHECK(recv(connection.near, data, 6, MSG_PEEK | MSG_WAITALL) == 6);
+    CHECK(strcmp(data, "abcdef") == 0);
   });
   for (const char* part : {"ab", "cd", "ef"}) {
     leak_and_collect();
-    CHECK(write(writer, part, 2) == 2);
+    CHECK(write(connection.far, part, 2) == 2);
+  }
+}
+
+// A read that is given descriptors ends there, however much more it wants.
+SCENARIO(descriptors_arrive_in_the_middle_of_a_read) {
+  const Pipe channel(SOCK_STREAM);
+  std::atomic<pid_t> sleeper = 0;
+  CHECK(write(channel.writer, "ab", 2) == 2);
+  const Thread receiver([&] {
+    Message message(new char[8], 8);
+    sleeper = gettid();
+    CHECK(recvmsg(channel.reader, &message, MSG_WAITALL) == 3);
+    CHECK(close(message.attached<int>()) == 0);
+  });
+  await_asleep(sleeper);
+  leak_and_collect();
+  Message message(at('c'), 1);
+  *CMSG_FIRSTHDR(&message) = {CMSG_LEN(sizeof(int)), SOL_SOCKET, SCM_RIGHTS};
+  message.attached<int>() = STDIN_FILENO;
+  message.msg_controllen = CMSG_SPACE(sizeof(int));
+  CHECK(sendmsg(channel.writer, &message, 0) == 1);
+}
+
+// The kernel returns what it has moved, and keeps the error for the next call.
+SCENARIO(error_in_the_middle_of_a_transfer_is_kept) {
+  const Connection reading(SOCK_STREAM);
+  const Connection writing(SOCK_STREAM);
+  const Connection batch(SOCK_DGRAM);
+  CHECK(write(reading.far, "ab", 2) == 2 && write(batch.far, "a", 1) == 1 && close(batch.far) == 0);
+  std::atomic<pid_t> sleepers[3] = {};
+  const Thread reader([&] {
+    sleepers[0] = gettid();
+    CHECK(recv(reading.near, new char[8], 8, MSG_WAITALL) == 2);
+    CHECK(failed_with(ECONNRESET, read(reading.near, at('x'), 1)));
+  });
+  const Thread writer([&] {
+    void* data = map_pages(16 * kMiB);
+    sleepers[1] = gettid();
+    CHECK(write(writing.near, data, 16 * kMiB) > 0);
+    CHECK(failed_with(ECONNRESET, write(writing.near, data, 1)));
+  });
+  const Thread batcher([&] {
+    mmsghdr messages[2] = {};
+    sleepers[2] = gettid();
+    CHECK(recvmmsg(batch.near, messages, 2, 0, nullptr) == 1);
+    CHECK(failed_with(ECONNREFUSED, recvmmsg(batch.near, messages, 2, MSG_DONTWAIT, nullptr)));
+  });
+  for (const auto& sleeper : sleepers) await_asleep(sleeper);
+  leak_and_collect();
+  for (const auto& sleeper : sleepers) await_asleep(sleeper);
+  reading.reset(), writing.reset();
+  CHECK(write(batch.near, "b", 1) == 1);
+}
+
+// The program counts its calls to know which buffers the kernel has finished with.
+SCENARIO(zero_copy_send_is_counted_once) {
+  constexpr ssize_t kSize = 2 * kMiB;
+  const Connection connection(SOCK_STREAM);
+  CHECK(setsockopt(connection.near, SOL_SOCKET, SO_ZEROCOPY, at(1), sizeof(int)) == 0);
+  char* data = static_cast<char*>(map_pages(2 * kSize));
+  {
+    std::atomic<pid_t> sleeper = 0;
+    const Thread sender([&] {
+      sleeper = gettid();
+      CHECK(send(connection.near, data, kSize, MSG_ZEROCOPY) == kSize);
+    });
+    await_asleep(sleeper);
+    leak_and_collect();
+    CHECK(recv(connection.far, data + kSize, kSize, MSG_WAITALL) == kSize);
+  }
+  for (int timeout = kPatience / kMillisecond;
+       poll(at(pollfd{connection.near, 0, 0}), 1, timeout) == 1; timeout = 50) {
+    Message notice(nullptr, 0);
+    CHECK(recvmsg(connection.near, &notice, MSG_ERRQUEUE) == 0);
+    CHECK(notice.attached<sock_extended_err>().ee_data == 0);  // The last call that it covers.
   }
 }
 
