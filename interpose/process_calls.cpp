@@ -130,6 +130,11 @@ long control_process(const Arguments& arguments, Call call) {
   }
 }
 
+bool asks_for_tile_registers(const Arguments& arguments) {
+  constexpr int kRequestPermission = 0x1023;  // ARCH_REQ_XCOMP_PERM
+  return static_cast<int>(arguments[0]) == kRequestPermission;
+}
+
 // A fork that runs no atfork handlers.
 long fork_by_hand(Call call) {
   heap::lock_for_fork();
@@ -176,13 +181,19 @@ long change_process(long number, const Arguments& arguments, Call call) {
       return change_identity(number, arguments, call);
     case SYS_unshare:
       return leave_namespaces(arguments[0], call);
-    case SYS_setns: case SYS_landlock_restrict_self:
+    case SYS_setns:
+      // That changes only where children go, and our threads could not start again.
+      return static_cast<int>(arguments[1]) == CLONE_NEWPID ? call() : without_collector(call);
+    case SYS_landlock_restrict_self:
       return without_collector(call);
     case SYS_chroot: case SYS_pivot_root:
       scanner::open_collector_files();
       return call();
     case SYS_prctl:
       return control_process(arguments, call);
+    case SYS_arch_prctl:
+      if (asks_for_tile_registers(arguments)) expect_tile_registers();
+      return call();
     case SYS_seccomp:
       if (arguments[0] == SECCOMP_SET_MODE_STRICT && arguments[1] == 0) return install_filter(0, call);
       return arguments[0] == SECCOMP_SET_MODE_FILTER && arguments[2] != 0

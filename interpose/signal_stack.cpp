@@ -25,6 +25,14 @@ struct Listed {
 constinit os::Table<Listed> listing{std::size_t{1} << 16};
 constinit std::atomic<std::size_t> listing_size{0};
 
+// The kernel accepts MINSIGSTKSZ, which is less than one frame with wide vector registers. With
+// AMX it insists on room for the frame, but on none for a handler.
+constexpr std::size_t kRoomForStop = 8 * kKiB;
+constexpr std::size_t kTileBytes = 8 * kKiB;
+// Each is set before the other is read.
+constinit std::atomic<bool> has_modest_stack{false};
+constinit std::atomic<bool> may_use_tiles{false};
+
 constinit thread_local Range registered{};
 constinit thread_local Listed* listed = nullptr;
 
@@ -78,9 +86,10 @@ long change_signal_stack(const stack_t* next, stack_t* before, FunctionRef<long(
   const Range stack = disables ? Range{} : Range::sized(address_of(wanted.ss_sp), wanted.ss_size);
   // Nothing tells us when the function whose local array it is returns.
   if (is_among_frames(stack)) keep_off_signal_stacks();
-  // The kernel accepts MINSIGSTKSZ, which is less than one frame with wide vector registers.
-  constexpr std::size_t kRoomForStop = 8 * kKiB;
-  if (!stack.empty() && stack.size() < kRoomForStop) keep_off_signal_stacks();
+  if (!stack.empty() && stack.size() < kRoomForStop + kTileBytes) {
+    has_modest_stack = true;
+    if (stack.size() < kRoomForStop || may_use_tiles) keep_off_signal_stacks();
+  }
   // While a handler runs on such a stack, the kernel does not say that it is one.
   if ((wanted.ss_flags & kDisarmsItself) != 0) roots::note_custom_stack(stack);
   const long result = call();
@@ -88,6 +97,11 @@ long change_signal_stack(const stack_t* next, stack_t* before, FunctionRef<long(
   world::hide_lent_stack(before);
   if (next != nullptr) note_signal_stack(stack);
   return 0;
+}
+
+void expect_tile_registers() {
+  may_use_tiles = true;
+  if (has_modest_stack) keep_off_signal_stacks();
 }
 
 void give_up_signal_stack_in(Range memory) {

@@ -16,6 +16,9 @@ namespace gleaner::interpose {
 // `call()` is sigaltstack, with these arguments.
 long change_signal_stack(const stack_t* next, stack_t* before, FunctionRef<long()> call);
 
+// Before the program may use AMX, whose registers make a signal frame larger.
+void expect_tile_registers();
+
 // Unregisters this thread's signal stack, if it lies in `memory`.
 void give_up_signal_stack_in(Range memory);
 

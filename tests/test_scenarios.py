@@ -90,6 +90,7 @@ ALL = [
     Scenario("signal_stack_of_a_function_that_has_returned"),
     Scenario("signal_stack_taken_away_by_another_thread"),
     Scenario("signal_stack_released_while_registered"),
+    Scenario("signal_stack_is_outgrown_by_tile_registers", x86_only="AMX is Intel's"),
     Scenario("coroutine_whose_mask_was_filled_by_hand"),
     Scenario("raw_sigaction_refuses_bad_addresses"),
     Scenario("resetting_all_handlers_is_harmless"),

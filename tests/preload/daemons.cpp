@@ -70,8 +70,12 @@ SCENARIO(every_descriptor_is_in_use) {
 
 // Such a process can start no more threads.
 SCENARIO(children_are_given_a_pid_namespace) {
+  const int own = open("/proc/self/ns/pid", O_RDONLY);
   CHECK(unshare(CLONE_NEWPID) == 0);
   CHECK(status_of(spawn([] { CHECK(getpid() == 1); })) == 0);
+  leak_and_collect();
+  const int other = open("/proc/self/ns/pid_for_children", O_RDONLY);
+  CHECK(setns(own, CLONE_NEWPID) == 0 && setns(other, CLONE_NEWPID) == 0);
   leak_and_collect();
 }
 

@@ -316,6 +316,22 @@ SCENARIO(signal_stack_released_while_registered) {
   leak_and_collect();
 }
 
+// With AMX a frame fills a stack of the least size that the kernel then accepts.
+SCENARIO(signal_stack_is_outgrown_by_tile_registers) {
+#ifdef __x86_64__
+  constexpr std::size_t kSize = 12 * kKiB;
+  const stack_t stack{.ss_sp = map_pages(kSize), .ss_flags = 0, .ss_size = kSize};
+  CHECK(sigaltstack(&stack, nullptr) == 0);
+  leak_and_collect();
+  constexpr long kRequestPermission = 0x1023;
+  constexpr long kTileData = 18;
+  syscall(SYS_arch_prctl, kRequestPermission, kTileData);  // It fails on most CPUs.
+  fill(stack.ss_sp, kSize, 1);
+  leak_and_collect();
+  CHECK(intact(stack.ss_sp, kSize, 1));
+#endif
+}
+
 SCENARIO(coroutine_whose_mask_was_filled_by_hand) {
   ucontext_t caller;
   ucontext_t coroutine;
