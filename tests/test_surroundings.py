@@ -3,6 +3,7 @@
 import os
 import re
 import signal
+import sys
 from pathlib import Path
 
 import pytest
@@ -49,6 +50,37 @@ def test_nothrow_new_in_a_program_linked_with_jemalloc():
     command = ["/usr/bin/time", "-f", "%M", "env", f"LD_PRELOAD={LIBRARY}"]
     peak_kib = run([*command, PRELOAD / "jemalloc_new_user"]).stderr
     assert int(peak_kib) * 1024 < 16 * MIB
+
+
+HOSTILE_LOGS = {
+    "full_pipe": """
+reader, writer = os.pipe()
+os.set_inheritable(reader, True)
+os.write(writer, bytes(fcntl.fcntl(writer, fcntl.F_GETPIPE_SZ)))
+""",
+    "closed_pipe": """
+reader, writer = os.pipe()
+signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+""",
+    "terminal_that_stops_background_jobs": """
+master, writer = os.openpty()
+fcntl.ioctl(writer, termios.TIOCSCTTY, 0)
+modes = termios.tcgetattr(writer)
+modes[3] |= termios.TOSTOP
+termios.tcsetattr(writer, termios.TCSANOW, modes)
+if os.fork() != 0:
+    os._exit(os.waitpid(-1, os.WUNTRACED)[1] != 0)
+os.setpgid(0, 0)
+""",
+}
+
+
+@pytest.mark.parametrize("log", HOSTILE_LOGS)
+def test_line_from_a_programs_thread_neither_holds_it_up_nor_ends_it(log):
+    """The start-up line is one."""
+    script = (f"import fcntl, os, signal, termios\n{HOSTILE_LOGS[log]}\nos.dup2(writer, 2)\n"
+              f"os.execve('/bin/true', ['true'], {settings(LIBRARY, trace=1)})")
+    run([sys.executable, "-S", "-c", script], timeout=10)
 
 
 def test_trace_never_goes_to_a_socket_that_took_descriptor_two(barrier):

@@ -46,9 +46,11 @@ bool standard_error_is_a_log() {
 }
 
 // A closed pipe or a file size limit answers a write with a signal, which is not the program's.
+// A terminal would stop a background job, and lets it write if it blocks that signal.
 void write_quietly(File file, std::string_view text) {
   const SignalSet answers = signal_bit(SIGPIPE) | signal_bit(SIGXFSZ);
-  const SignalSet before = change_mask(SIG_BLOCK, answers);
+  const SignalSet blocked = answers | signal_bit(SIGTTOU);
+  const SignalSet before = change_mask(SIG_BLOCK, blocked);
   SignalSet pending = 0;
   call(SYS_rt_sigpending, &pending, sizeof pending);
   if (file.write_all(text) != 0) {
@@ -56,18 +58,25 @@ void write_quietly(File file, std::string_view text) {
     const timespec no_wait{};
     call(SYS_rt_sigtimedwait, &ours, nullptr, &no_wait, sizeof ours);
   }
-  change_mask(SIG_UNBLOCK, answers & ~before);
+  change_mask(SIG_UNBLOCK, blocked & ~before);
+}
+
+// Nobody may be reading. The program must not wait for that, and a relay that is stuck in a write
+// could not give up its privileges.
+bool standard_error_has_room() {
+  if (S_ISREG(kStandardError.status().st_mode)) return true;
+  pollfd wanted{static_cast<int>(kStandardError.number()), POLLOUT, 0};
+  timespec patience = to_timespec(50 * kMillisecond);  // The kernel counts it down.
+  long ready = -EINTR;
+  while (ready == -EINTR) ready = call(SYS_ppoll, &wanted, 1, &patience, nullptr, 0);
+  return ready != 0;
 }
 
 void write_to_standard_error(const Text& line) {
-  if (standard_error_is_a_log()) write_quietly(kStandardError, line.view());
-}
-
-// A relay that is stuck in a write could not give up its privileges.
-bool standard_error_has_room() {
-  pollfd wanted{static_cast<int>(kStandardError.number()), POLLOUT, 0};
-  timespec patience = to_timespec(50 * kMillisecond);
-  return call(SYS_ppoll, &wanted, 1, &patience, nullptr, 0) != 0;
+  // In this order, since the descriptor may be replaced during the wait.
+  if (standard_error_has_room() && standard_error_is_a_log()) {
+    write_quietly(kStandardError, line.view());
+  }
 }
 
 void run_relay() {
@@ -79,7 +88,7 @@ void run_relay() {
     }
     if (const auto work = relay.work.exchange(nullptr); work != nullptr) {
       relay.result = work();
-    } else if (standard_error_has_room()) {
+    } else {
       write_to_standard_error(relay.line);
     }
     relay.state = Relay::kEmpty;
