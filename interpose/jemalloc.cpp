@@ -4,6 +4,7 @@
 
 #include "interpose/export.h"
 #include "lib/heap/allocator.h"
+#include "lib/heap/large_block.h"
 
 namespace heap = gleaner::heap;
 
@@ -22,6 +23,10 @@ void* zeroed_from(void* block, size_t offset, int flags) {
 }  // namespace
 
 GLEANER_EXPORT void* mallocx(size_t size, int flags) {
+  if (wants_zeros(flags) && size >= heap::kMaxSmallSize) {
+    // As with calloc, fresh pages are not touched.
+    return heap::allocate_large({.bytes = size, .alignment = alignment_in(flags), .zeroed = true});
+  }
   return zeroed_from(heap::allocate_aligned(size, alignment_in(flags)), 0, flags);
 }
 

@@ -28,6 +28,14 @@ int main(void) {
     kept[i] = rallocx(strdup("kept"), size + 5, 0);
   }
 
+  /* A table of zeros takes no memory until it is used. */
+  enum { kTable = 128 << 20 };
+  const char* table = mallocx(kTable, MALLOCX_ZERO | MALLOCX_ALIGN(64));
+  long pages = 0;
+  CHECK(table[kTable - 1] == 0 && fscanf(fopen("/proc/self/statm", "r"), "%*d %ld", &pages) == 1);
+  CHECK(pages * getpagesize() < kTable);
+  dallocx((void*)table, 0);
+
   /* An allocator may not know the name, but must then say so. */
   const char* version = NULL;
   size_t length = sizeof version;
