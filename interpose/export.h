@@ -19,6 +19,10 @@
         binding.address(#name, gleaner::interpose::find_next)); \
   }())
 
+namespace gleaner::os {
+class ElfImage;
+}  // namespace gleaner::os
+
 namespace gleaner::interpose {
 
 // Remembers where a function of another library's is, for as long as that library stays.
@@ -49,6 +53,9 @@ class Binding {
 // dlerror() alone. A function that glibc is too old to have fails with ENOSYS.
 Address find_next(const char* name);
 
+// The first definition after ours in a library that also defines `companion`. 0 if none.
+Address find_beside(const char* companion, const char* name);
+
 // The definition in the library that throws exceptions, and not in another allocator. 0 if none.
 Address find_in_cxx_runtime(const char* name);
 
@@ -56,6 +63,14 @@ Range code_of_libc();
 
 // Puts `replacement` in the place of `function`, in one of glibc's tables of functions.
 void replace_in_libc_table(const char* table, const char* function, Address replacement);
+
+// At start-up: from now on the loader and dlsym find `replacement` in that library.
+void replace_definition(const os::ElfImage& library, const char* name, Address replacement);
+
+// At start-up: if a library after ours wraps this function of glibc's, it will find `replacement`
+// as the next definition. Returns glibc's own, or 0 if there is no such library. glibc's is known
+// by its `alias`: before 2.34 it may be in libpthread.
+Address go_behind_wrapper(const char* name, const char* alias, Address replacement);
 
 void symbols_after_fork();
 

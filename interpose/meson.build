@@ -7,6 +7,7 @@ interpose_sources = files(
   'kernel_held.cpp',
   'malloc.cpp',
   'new_delete.cpp',
+  'other_allocators.cpp',
   'process.cpp',
   'process_calls.cpp',
   'ring_requests.cpp',

@@ -1,10 +1,17 @@
 // Installing signal handlers and stacks. See scanner/world/signal_actions.h.
 
+#include "interpose/signals.h"
+
 #include <csignal>
 #include <cstring>
+#include <optional>
 
 #include "interpose/export.h"
 #include "interpose/signal_stack.h"
+#include "interpose/startup.h"
+#include "lib/heap/fork.h"
+#include "scanner/collector.h"
+#include "scanner/errands.h"
 #include "scanner/world/signal_actions.h"
 
 using namespace gleaner;
@@ -35,6 +42,16 @@ bool is_the_programs(int signal) {
          (signal < kFirstReserved || signal >= SIGRTMIN);
 }
 
+int call_and_adopt(int signal, const Action* next, Action* before, decltype(&sigaction) call) {
+  const int result = call(signal, next, before);
+  if (result == 0 && world::handlers_are_adopted() && is_the_programs(signal)) {
+    if (before != nullptr)
+      from_kernel(world::as_the_program_knows(signal, for_kernel(*before)), *before);
+    world::adopt_handler(signal);
+  }
+  return result;
+}
+
 // No function here calls the exported sigaction. libc's do not, and a preload that wraps several of
 // them, such as Java's libjsig, would wait for its own lock.
 int change_action(int signal, const Action* next, Action* before, decltype(&sigaction) call) {
@@ -46,18 +63,27 @@ int change_action(int signal, const Action* next, Action* before, decltype(&siga
     if (error == 0 && before != nullptr) from_kernel(was, *before);
     return static_cast<int>(interpose::with_errno(error));
   }
-  const int result = call(signal, next, before);
-  // The collector may have begun during the call.
-  if (result == 0 && world::handlers_are_adopted()) {
-    if (before != nullptr)
-      from_kernel(world::as_the_program_knows(signal, for_kernel(*before)), *before);
-    world::adopt_handler(signal);
-  }
-  return result;
+  return call_and_adopt(signal, next, before, call);  // The collector may begin meanwhile.
+}
+
+// Null unless a library after ours wraps it.
+constinit decltype(&sigaction) wrapped_sigaction = nullptr;
+
+int behind_wrapper(int signal, const Action* next, Action* before) {
+  return change_action(signal, next, before, wrapped_sigaction);
 }
 
 int change_action(int signal, const Action* next, Action* before) {
-  return change_action(signal, next, before, GLEANER_NEXT(sigaction));
+  interpose::ensure_started();
+  const auto call = GLEANER_NEXT(sigaction);
+  if (wrapped_sigaction == nullptr) return change_action(signal, next, before, call);
+  // A wrapper that found libc's before we started replaces the barrier's handlers for a moment.
+  std::optional<scanner::CollectorAtRest> resting;
+  if (next != nullptr && (signal == SIGSEGV || signal == SIGSYS) && !heap::holds_a_lock() &&
+      scanner::can_wait_for_collector()) {
+    resting.emplace();
+  }
+  return call_and_adopt(signal, next, before, call);
 }
 
 // The older interfaces are built on that, since libc's would go round it.
@@ -84,6 +110,11 @@ sighandler_t install_once(int signal, sighandler_t handler) {
 }
 
 }  // namespace
+
+void interpose::meet_sigaction_wrapper() {
+  wrapped_sigaction = reinterpret_cast<decltype(&sigaction)>(
+      go_behind_wrapper("sigaction", "__sigaction", reinterpret_cast<Address>(behind_wrapper)));
+}
 
 // clang-format off
 GLEANER_EXPORT int sigaction(int signal, const Action* next, Action* before) noexcept   { return change_action(signal, next, before); }

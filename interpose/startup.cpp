@@ -7,7 +7,9 @@
 #include <cstdlib>
 
 #include "interpose/export.h"
+#include "interpose/other_allocators.h"
 #include "interpose/signal_stack.h"
+#include "interpose/signals.h"
 #include "lib/heap/allocator.h"
 #include "lib/heap/fork.h"
 #include "lib/os/elf_image.h"
@@ -59,8 +61,11 @@ constinit const heap::Hooks heap::hooks{
     .made_new = [](Range block) { barrier::unscanned.add(block); },
     .sampled = sampling::take_sample,
     .watch = scanner::watch_freed_block,
-    .bad_free = [](BadFree kind, Address address,
-                   std::size_t size) { scanner::report_bad_free(config, kind, address, size); },
+    .bad_free =
+        [](BadFree kind, Address address, std::size_t size) {
+          if (kind == BadFree::kForeign && interpose::free_in_other_allocator(address)) return;
+          scanner::report_bad_free(config, kind, address, size);
+        },
 };
 
 namespace interpose {
@@ -123,6 +128,8 @@ void ensure_started() {
   scanner::notice_inherited_filter();
   os::find_fast_clock();
   world::note_code_of_libc(code_of_libc());
+  meet_other_allocator();
+  meet_sigaction_wrapper();
   read_options();
   scanner::configure(config);
   leaks::configure(config);

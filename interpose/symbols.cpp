@@ -74,6 +74,16 @@ bool names_glibc(std::string_view path) {
                              [&](const char* start) { return path.find(start) == 0; });
 }
 
+// The library's table of symbols must be writable.
+void redirect_definitions(const os::ElfImage& library, const char* name, Address ours) {
+  library.for_each_definition(name, [&](Elf64_Sym& symbol) {
+    if (redirected_count == redirected.size()) return;
+    redirected[redirected_count] = {&symbol, library.bias() + symbol.st_value};
+    ++redirected_count;
+    __atomic_store_n(&symbol.st_value, ours - library.bias(), __ATOMIC_SEQ_CST);
+  });
+}
+
 // The allocator's functions never call the next definition, so they are always safe to redirect.
 // Another preload that wraps any other finds the next one in glibc's table, and must not be sent
 // back to us.
@@ -83,13 +93,7 @@ void redirect(const os::ElfImage& libc, Reach done, Reach wanted) {
         is_allocator_function(name)
             ? done == Reach::kNothing
             : wanted == Reach::kEverything && libc.segment_at(find_next(name)) != nullptr;
-    if (!chosen) return;
-    libc.for_each_definition(name, [&](Elf64_Sym& symbol) {
-      if (redirected_count == redirected.size()) return;
-      redirected[redirected_count] = {&symbol, libc.bias() + symbol.st_value};
-      ++redirected_count;
-      __atomic_store_n(&symbol.st_value, ours - libc.bias(), __ATOMIC_SEQ_CST);
-    });
+    if (chosen) redirect_definitions(libc, name, ours);
   });
 }
 
@@ -170,18 +174,37 @@ void replace_in_libc_table(const char* table, const char* function, Address repl
   });
 }
 
-Address find_in_cxx_runtime(const char* name) {
+Address find_beside(const char* companion, const char* name) {
   Address found = 0;
   find_library_after_ours([&](const os::SymbolTable& library) {
     const Elf64_Sym* symbol = library.default_definition(name);
-    if (symbol == nullptr || (library.default_definition("__cxa_throw") == nullptr &&
-                              library.default_definition("_ZSt17__throw_bad_allocv") == nullptr)) {
-      return false;
-    }
-    found = library.bias() + symbol->st_value;
+    if (symbol == nullptr || library.default_definition(companion) == nullptr) return false;
+    found = original_address(library, *symbol);
     return true;
   });
   return found;
+}
+
+void replace_definition(const os::ElfImage& library, const char* name, Address replacement) {
+  library.write_to(library.symbol_table(),
+                   [&] { redirect_definitions(library, name, replacement); });
+}
+
+Address go_behind_wrapper(const char* name, const char* alias, Address replacement) {
+  const Address original = find_beside(alias, name);
+  if (original == 0 || original == find_next(name)) return 0;
+  find_library_after_ours([&](const os::SymbolTable& library) {
+    const Elf64_Sym* symbol = library.default_definition(name);
+    if (symbol == nullptr || original_address(library, *symbol) != original) return false;
+    replace_definition(os::ElfImage::around(library), name, replacement);
+    return true;
+  });
+  return original;
+}
+
+Address find_in_cxx_runtime(const char* name) {
+  const Address found = find_beside("__cxa_throw", name);
+  return found != 0 ? found : find_beside("_ZSt17__throw_bad_allocv", name);
 }
 
 // dlopen searches the paths of whoever called it, so it must be jumped to and not called.

@@ -1,5 +1,7 @@
 """gleaner beside other allocators, debuggers, core dumps and a full disk."""
 
+# needs: libmimalloc2.0 libtcmalloc-minimal4
+
 import os
 import re
 import signal
@@ -50,6 +52,13 @@ def test_nothrow_new_in_a_program_linked_with_jemalloc():
     command = ["/usr/bin/time", "-f", "%M", "env", f"LD_PRELOAD={LIBRARY}"]
     peak_kib = run([*command, PRELOAD / "jemalloc_new_user"]).stderr
     assert int(peak_kib) * 1024 < 16 * MIB
+
+
+@pytest.mark.parametrize("allocator", ["libtcmalloc_minimal.so.4", "libmimalloc.so.2"])
+def test_blocks_cross_to_and_from_another_allocator(allocator):
+    for preloads in (allocator, f"{LIBRARY}:{allocator}"):
+        command = ["/usr/bin/time", "-f", "%M", "env", f"LD_PRELOAD={preloads}", "GLEANER_MODE=off"]
+        assert int(run([*command, PRELOAD / "mixing_user"]).stderr) * 1024 < 24 * MIB
 
 
 HOSTILE_LOGS = {

@@ -17,20 +17,25 @@ std::span<const Elf64_Phdr> segments_of(Address header) {
   return {pointer_to<const Elf64_Phdr>(header + file.e_phoff), file.e_phnum};
 }
 
-SymbolTable symbols_of(Address header) {
+Address bias_of(Address header) {
   Address bias = 0;
-  Address dynamic = 0;
   for (const Elf64_Phdr& segment : segments_of(header)) {
     if (segment.p_type == PT_LOAD && segment.p_offset == 0) bias = header - segment.p_vaddr;
-    if (segment.p_type == PT_DYNAMIC) dynamic = segment.p_vaddr;
   }
-  return {bias, dynamic != 0 ? pointer_to<const Elf64_Dyn>(bias + dynamic) : nullptr};
+  return bias;
+}
+
+const Elf64_Dyn* dynamic_part(Address bias, std::span<const Elf64_Phdr> segments) {
+  const auto found = std::ranges::find(segments, PT_DYNAMIC, &Elf64_Phdr::p_type);
+  return found != segments.end() ? pointer_to<const Elf64_Dyn>(bias + found->p_vaddr) : nullptr;
 }
 
 }  // namespace
 
-ElfImage::ElfImage(Address header)
-    : SymbolTable(symbols_of(header)), segments_(segments_of(header)) {}
+ElfImage::ElfImage(Address header) : ElfImage(bias_of(header), segments_of(header)) {}
+
+ElfImage::ElfImage(Address bias, std::span<const Elf64_Phdr> segments)
+    : SymbolTable(bias, dynamic_part(bias, segments)), segments_(segments) {}
 
 ElfImage ElfImage::own() { return ElfImage(address_of(&__ehdr_start)); }
 
@@ -77,6 +82,17 @@ void ElfImage::write_to(Range memory, FunctionRef<void()> write) const {
   if (!protect(read_only, access | PROT_WRITE)) return;
   write();
   protect(read_only, access);
+}
+
+void ElfImage::for_each_data_word(FunctionRef<void(Address&)> visit) const {
+  for (const Elf64_Phdr& segment : segments_) {
+    if (segment.p_type != PT_LOAD || (segment.p_flags & PF_W) == 0) continue;
+    const Range data = Range::sized(bias() + segment.p_vaddr, segment.p_filesz);
+    for (Address at = align_up(data.start, sizeof at); at + sizeof at <= data.end;
+         at += sizeof at) {
+      visit(*pointer_to<Address>(at));
+    }
+  }
 }
 
 Address find_in_vdso(const char* name) {

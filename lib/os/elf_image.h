@@ -14,6 +14,8 @@ namespace gleaner::os {
 class ElfImage : public SymbolTable {
  public:
   explicit ElfImage(Address header);
+  // As dl_iterate_phdr describes it.
+  ElfImage(Address bias, std::span<const Elf64_Phdr> segments);
 
   // The object that holds this code.
   static ElfImage own();
@@ -29,6 +31,9 @@ class ElfImage : public SymbolTable {
 
   // Runs `write` with `memory` writable, if it can be made so. It lies within one segment.
   void write_to(Range memory, FunctionRef<void()> write) const;
+
+  // The words that the loader may have filled in, and all others that lie among them.
+  void for_each_data_word(FunctionRef<void(Address&)> visit) const;
 
  private:
   std::span<const Elf64_Phdr> segments_;

@@ -8,19 +8,28 @@
 #include "lib/os/signals.h"
 
 namespace gleaner::os {
+namespace {
+
+// The thread-local variables of the program, and of any earlier preload, lie between the thread
+// pointer and ours. Only pages that are touched cost memory.
+std::size_t room_for_variables() {
+  constexpr std::size_t kRoomForOurs = 64 * kKiB;
+  static constinit thread_local char one_of_ours = 0;
+  const Address offset = address_of(&one_of_ours) - cpu::thread_pointer();
+  return align_up(std::min(offset, -offset) + kRoomForOurs, cpu::kLargestPageSize);
+}
+
+}  // namespace
 
 long BareThread::start(void (*run)()) {
   // A tracer and a reader, with their buffers, live on it.
   constexpr std::size_t kStackBytes = 256 * kKiB;
-  // Room for the thread-local variables of every library loaded before this one. Only pages that
-  // are touched cost memory.
-  constexpr std::size_t kLocalBytes = 256 * kKiB;
-  constexpr std::size_t kBytes = kStackBytes + kLocalBytes + cpu::kLargestPageSize;
-  if (memory_ == 0) memory_ = claim_addresses(kBytes);
-  const long mapped = map_new(Range::sized(memory_, kBytes));
+  const std::size_t bytes = kStackBytes + room_for_variables() + cpu::kLargestPageSize;
+  if (memory_ == 0) memory_ = claim_addresses(bytes);
+  const Range memory = Range::sized(memory_, bytes);
+  const long mapped = map_new(memory);
   if (mapped != 0 && mapped != -EEXIST) return mapped;
   // Its thread-local variables start as zeros, even if a fork cut the last such thread off.
-  const Range memory = Range::sized(memory_, kBytes);
   if (mapped == -EEXIST && !map_over(memory)) return -ENOMEM;
   const Address thread_pointer = cpu::prepare_thread_area({memory_ + kStackBytes, memory.end});
 

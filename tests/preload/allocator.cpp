@@ -266,6 +266,18 @@ SCENARIO(beside_another_preload) {
     CHECK(find<decltype(fallocate)>(RTLD_DEFAULT, "fallocate")(memfd_create("", 0), 0, 0, 1) == 0);
     CHECK(poll(nullptr, 0, 0) == 0 && signal(SIGUSR1, SIG_IGN) == SIG_DFL);
     handle(SIGUSR1, nullptr);
+    static volatile bool handled = false;
+    const sighandler_t first = [](int) { abort(); };
+    CHECK(sysv_signal(SIGUSR2, first) == SIG_DFL);
+    await_cycle();
+    handle(SIGUSR2, [](int, siginfo_t*, void*) { handled = true; });
+    CHECK(*find<sighandler_t>(RTLD_DEFAULT, "chained_handler") == first);
+    CHECK(raise(SIGUSR2) == 0 && handled);
+    char* block = filled_block(16 * kPage, 0);
+    repeat_while_collecting([&](std::size_t turn) {
+      handle(turn % 2 == 0 ? SIGSYS : SIGSEGV, [](int, siginfo_t*, void*) { abort(); });
+      fill(block, 16 * kPage, turn), nap(10 * kMillisecond);
+    });
     return;
   }
   const char* ours = on_gleaner() ? getenv("LD_PRELOAD") : "";

@@ -42,6 +42,7 @@ shared_module('other_preload', 'other_preload.c', link_args: '-Wl,-Ttext-segment
 shared_module('static_tls', 'static_tls.c')
 executable('reloader', 'reloader.c', c_args: opaque + ['-D_GNU_SOURCE'])
 executable('own_malloc', 'own_malloc.c', c_args: opaque)
+executable('mixing_user', 'mixing_user.c', c_args: opaque + ['-D_GNU_SOURCE'])
 executable('jemalloc_user', 'jemalloc_user.c', c_args: opaque, dependencies: dependency('jemalloc'))
 executable('jemalloc_new_user', 'jemalloc_new_user.cpp', cpp_args: opaque,
   dependencies: dependency('jemalloc'), override_options: ['optimization=0'])

@@ -7,6 +7,10 @@
 #include <unistd.h>
 
 int wrapped_sleeps;
+sighandler_t chained_handler;
+
+// Whatever is loaded before gleaner moves gleaner's variables away from the thread pointer.
+__thread char large_thread_local[3 << 20];
 
 void* calloc(size_t count, size_t size) {
   static void* (*next)(size_t, size_t);
@@ -43,5 +47,12 @@ sighandler_t signal(int number, sighandler_t handler) {
 extern __typeof__(sigaction) __sigaction;
 int sigaction(int number, const struct sigaction* action, struct sigaction* before) {
   if (in_signal) abort();
-  return __sigaction(number, action, before);
+  if (number != SIGUSR2) return __sigaction(number, action, before);
+  // libjsig also remembers the handler that was there, in order to call it.
+  __typeof__(sigaction)* next = dlsym(RTLD_NEXT, "sigaction");
+  struct sigaction replaced;
+  if (next(number, action, &replaced) != 0) return -1;
+  chained_handler = replaced.sa_handler;
+  if (before != NULL) *before = replaced;
+  return 0;
 }
