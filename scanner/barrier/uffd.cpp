@@ -24,18 +24,37 @@ constexpr std::uint64_t kProtectAsynchronously = 1 << 15;
 constinit os::File device;
 constinit std::optional<bool> verdict;
 constinit heap::PageSet registered;
-constinit heap::PageSet populated;  // Known to have been in memory during this cycle.
-constinit Relaxed<bool> watches_roots;
-
-bool watch(Range memory) {
-  uffdio_register request{
-      .range = {memory.start, memory.size()}, .mode = UFFDIO_REGISTER_MODE_WP, .ioctls = 0};
-  return os::call(SYS_ioctl, device.number(), UFFDIO_REGISTER, &request) == 0;
-}
+constinit heap::PageSet populated;   // Known to have been in memory during this cycle.
+constinit Relaxed<bool> has_strays;  // More may be watched than `registered` says.
 
 void unwatch(Range memory) {
   const uffdio_range request{memory.start, memory.size()};
   os::call(SYS_ioctl, device.number(), UFFDIO_UNREGISTER, &request);
+}
+
+// Afterwards all of its pages count as written.
+bool watch(Range memory) {
+  uffdio_register request{
+      .range = {memory.start, memory.size()}, .mode = UFFDIO_REGISTER_MODE_WP, .ioctls = 0};
+  if (os::call(SYS_ioctl, device.number(), UFFDIO_REGISTER, &request) != 0) return false;
+  // mremap ends the registration of what it moves, and of any neighbour that this merges with. Many
+  // kernels leave those pages marked as unwritten, whatever is written to them afterwards.
+  bool unmarked = true;
+  for_each_piece(memory, os::kMostToProtectAtOnce, [&](Range piece) {
+    uffdio_writeprotect lift{.range = {piece.start, piece.size()},
+                             .mode = UFFDIO_WRITEPROTECT_MODE_DONTWAKE};
+    unmarked = unmarked && os::call(SYS_ioctl, device.number(), UFFDIO_WRITEPROTECT, &lift) == 0;
+  });
+  if (!unmarked) unwatch(memory);
+  return unmarked;
+}
+
+// What is refused may belong to a userfaultfd of the program's, which unwatch() would rob of it.
+bool watch_in_heap(Range memory) {
+  if (registered.add(memory) && watch(memory)) return true;
+  registered.remove(memory);
+  has_strays.set(true);
+  return false;
 }
 
 bool open_device() {
@@ -62,8 +81,7 @@ bool probe() {
   bool works = watch(pages) && written(pages) == pages;
   bytes[kPageSize] = 2;
   works = works && written(pages) == Range{pages.start + kPageSize, pages.end};
-  // Some kernels before 6.13 leave a moved page marked as unwritten, whatever is written to it.
-  // Only parking can bear a missed write.
+  // A moved page too: see watch(). Only parking can bear a missed write.
   const Range moved = Range::sized(pages.end, kPageSize);
   if (works && scanner::missed_pointer_does_harm &&
       os::move_pages(Range::sized(pages.start, kPageSize), moved.start)) {
@@ -74,7 +92,6 @@ bool probe() {
   return works;
 }
 
-// All pages of memory that has just been registered count as written.
 bool collect_written() {
   bool tracked = true;
   const auto scan = [&](Range piece) {
@@ -92,11 +109,11 @@ bool collect_written() {
       if (scan(piece)) return;
       // Part of it was mapped afresh. The scan has protected what lies before that part, and has
       // not told us what it found there.
-      tracked &= unscanned.add(piece) && registered.add(piece) && watch(piece) && scan(piece);
+      tracked &= unscanned.add(piece) && watch_in_heap(piece) && scan(piece);
     });
   };
   heap::page_heap.for_each_run_of_active_chunks([&](Range run) {
-    registered.for_each_gap(run, [&](Range gap) { tracked &= registered.add(gap) && watch(gap); });
+    registered.for_each_gap(run, [&](Range gap) { tracked &= watch_in_heap(gap); });
   });
   // Free units stay writable, and so dirty, or the program would fault on every page that it
   // allocates. A short gap is not worth another call.
@@ -117,9 +134,9 @@ void end() {
     populated.remove(run);
   });
   // The program may have moved or grown a root since. Only closing finds all that is registered.
-  if (watches_roots.get()) {
+  if (has_strays.get()) {
     device.close();
-    watches_roots.set(false);
+    has_strays.set(false);
   }
 }
 
@@ -133,7 +150,7 @@ constinit const Barrier kUffd{
     .end = end,
     .watch_root =
         [](Range root) {
-          watches_roots.set(true);
+          has_strays.set(true);
           return watch(root);
         },
     // With no thread running, the kernel need not interrupt other processors to protect pages.
@@ -150,8 +167,7 @@ std::string_view why_uffd_fails() {
   if (device.number() == -EPERM || device.number() == -EACCES) {
     return "userfaultfd is refused, as by Docker's default seccomp profile";
   }
-  return process_files.pagemap.is_open() ? "it needs Linux 6.7, or 6.13 to reclaim"
-                                         : "/proc/self/pagemap is closed";
+  return process_files.pagemap.is_open() ? "it needs Linux 6.7" : "/proc/self/pagemap is closed";
 }
 
 void close_uffd() { device.close(); }

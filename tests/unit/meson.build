@@ -17,6 +17,7 @@ unit_sources = files(
   'scanner/quiet_threads_test.cpp',
   'scanner/race_test.cpp',
   'scanner/threads_test.cpp',
+  'scanner/uffd_test.cpp',
 )
 subdir('report')
 subdir('sampling')
