@@ -13,21 +13,27 @@
 namespace gleaner::os {
 namespace {
 
+// `head` is such as "3:cpuacct,cpu:".
+bool lists(std::string_view head, std::string_view controller) {
+  for (std::size_t end = 0; (end = head.find_first_of(":,")) != head.npos;) {
+    if (std::string_view(head.data(), end) == controller) return true;
+    head.remove_prefix(end + 1);
+  }
+  return false;
+}
+
 // Visits the folder of the process's cgroup for `controller`, and those above it.
 template <typename Visit>
-void for_each_cgroup(std::string_view controller, Visit visit) {
-  const OpenFile groups("/proc/self/cgroup");
+void for_each_cgroup(std::string_view root, std::string_view controller, Visit visit) {
+  const OpenFile groups((Text() << root << "/proc/self/cgroup").c_str());
   std::ignore = groups.for_each_line([&](std::string_view line) {
     const bool unified = line.starts_with("0::");
-    const auto names = [&](char after) {
-      return line.find((Text() << ":" << controller << std::string_view(&after, 1)).view()) !=
-             std::string_view::npos;
-    };
-    if (!unified && !names(':') && !names(',')) return;
-    line.remove_prefix(std::min(line.find('/'), line.size()));
+    const std::size_t path = std::min(line.find('/'), line.size());
+    if (!unified && !lists({line.data(), path}, controller)) return;
+    line.remove_prefix(path);
     // Inside a container the group is mounted at the top, and the longer paths do not exist.
     for (;; line.remove_suffix(line.size() - line.rfind('/'))) {
-      visit(Text() << "/sys/fs/cgroup/" << (unified ? "" : controller) << line, unified);
+      visit(Text() << root << "/sys/fs/cgroup/" << (unified ? "" : controller) << line, unified);
       if (line.empty()) break;
     }
   });
@@ -44,12 +50,15 @@ bool is_limited(int resource) {
 
 }  // namespace
 
-std::optional<std::size_t> cgroup_memory_limit() {
+std::optional<std::size_t> cgroup_memory_limit(std::string_view root) {
   constexpr std::size_t kUnlimited = std::size_t{1} << 60;
   std::size_t lowest = kUnlimited;
-  for_each_cgroup("memory", [&](const Text& folder, bool unified) {
-    const auto limit = number_in(folder, unified ? "memory.max" : "memory.limit_in_bytes");
-    lowest = std::min(lowest, limit.value_or(kUnlimited));
+  for_each_cgroup(root, "memory", [&](const Text& folder, bool unified) {
+    const auto heed = [&](std::string_view name) {
+      lowest = std::min(lowest, number_in(folder, name).value_or(kUnlimited));
+    };
+    heed(unified ? "memory.max" : "memory.limit_in_bytes");
+    if (unified) heed("memory.high");
   });
   return lowest < kUnlimited ? std::optional(lowest) : std::nullopt;
 }
@@ -58,9 +67,9 @@ bool addresses_are_limited() { return is_limited(RLIMIT_AS) || data_is_limited()
 
 bool data_is_limited() { return is_limited(RLIMIT_DATA); }
 
-std::size_t usable_processors() {
+std::size_t usable_processors(std::string_view root) {
   std::size_t fewest = processor_count();
-  for_each_cgroup("cpu", [&](const Text& folder, bool unified) {
+  for_each_cgroup(root, "cpu", [&](const Text& folder, bool unified) {
     std::uint64_t quota = 0;
     std::uint64_t period = 0;
     if (unified) {

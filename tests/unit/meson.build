@@ -7,6 +7,7 @@ unit_sources = files(
   'heap/parts_test.cpp',
   'heap/release_test.cpp',
   'main.cpp',
+  'os/limits_test.cpp',
   'os/os_test.cpp',
   'scanner/call_effects_test.cpp',
   'scanner/careful_reader_test.cpp',
