@@ -32,7 +32,11 @@ struct ScanRegion {
 enum : std::uint64_t { kWritten = 2, kFile = 4, kPresent = 8, kSwapped = 16, kZeroPage = 32 };
 enum : std::uint64_t { kProtectMatches = 1, kRequireRegistered = 2 };
 
+// Of Linux 6.15. Such a page holds nothing and cannot be read, but counts as swapped.
+constexpr std::uint64_t kGuard = 256;
+
 constinit Relaxed<bool> kernel_lacks_scan;
+constinit Relaxed<bool> scan_lacks_guards;
 
 long scan(File pagemap, ScanRequest request, VisitRange visit) {
   alignas(ScanRegion) std::array<char, 256 * sizeof(ScanRegion)> space;
@@ -89,13 +93,16 @@ bool for_each_touched(File pagemap, Range memory, bool own_only, VisitRange visi
                       PagemapWindow* window) {
   if (!pagemap.is_open()) return false;
   memory = memory.widened_to(kPageSize);
-  if (!kernel_lacks_scan.get()) {
-    const std::uint64_t unwanted = kZeroPage | (own_only ? std::uint64_t{kFile} : 0);
+  while (!kernel_lacks_scan.get()) {
+    const bool with_guards = !scan_lacks_guards.get();
+    const std::uint64_t unwanted =
+        kZeroPage | (own_only ? std::uint64_t{kFile} : 0) | (with_guards ? kGuard : 0);
     const ScanRequest request{
         .memory = memory, .inverted = unwanted, .all_of = unwanted, .any_of = kPresent | kSwapped};
     const long error = scan(pagemap, request, visit);
     if (error == 0) return true;
-    if (error == -ENOTTY || error == -EINVAL) kernel_lacks_scan.set(true);
+    if (error != -ENOTTY && error != -EINVAL) break;
+    (with_guards ? scan_lacks_guards : kernel_lacks_scan).set(true);
   }
   const auto read = [&](Range piece, std::uint64_t* entries) {
     // Filling the window pays only if many such pieces fit in it.

@@ -159,6 +159,25 @@ TEST_CASE("a window on the pagemap gives each page's own entry, with one read fo
   munmap(pointer_to(area.start), area.size());
 }
 
+TEST_CASE("a guard that is only a mark in the page tables is no page in use") {
+  constexpr int kInstallGuard = 102;
+  constexpr std::uint64_t kListedAsGuard = std::uint64_t{1} << 58;
+  const GuardedPages pages(2);
+  const Range guard = Range::sized(pages.memory().start, kPageSize);
+  const os::OpenFile pagemap("/proc/self/pagemap");
+  std::uint64_t entry = 0;
+  *pointer_to<char>(guard.end) = 1;
+  if (!os::advise(guard, kInstallGuard) || !os::PagemapWindow().read(pagemap, guard, &entry) ||
+      (entry & kListedAsGuard) == 0) {
+    MESSAGE("not tried: it needs Linux 6.15");
+    return;
+  }
+
+  Ranges used;
+  CHECK(os::for_each_touched(pagemap, pages.memory(), false, append_to(used)));
+  CHECK(used == Ranges{{guard.end, pages.memory().end}});
+}
+
 TEST_CASE("any file is read line by line, and only a very long line is cut") {
   constexpr std::size_t kBuffer = 2 * kPageSize;
   Random random(2);
