@@ -32,7 +32,8 @@ std::size_t limit_on(const struct statfs& disk, const Config& config, std::size_
 os::File create_unlinked(os::File directory) {
   if (!directory.is_open()) return directory;
   const os::File file = os::File::open(".", O_TMPFILE | O_RDWR | O_EXCL, directory);
-  if (file.number() != -EOPNOTSUPP) return file;
+  // The second is how a kernel before 3.11 says it.
+  if (file.number() != -EOPNOTSUPP && file.number() != -EISDIR) return file;
   Text path;
   path << ".gleaner-" << static_cast<std::uint64_t>(os::thread_id()) << '-'
        << static_cast<std::uint64_t>(os::now());

@@ -12,6 +12,8 @@
 #include "lib/os/elf_image.h"
 #include "scanner/world/process_files.h"
 
+extern "C" void* __libc_stack_end;
+
 namespace gleaner::roots {
 namespace {
 
@@ -33,7 +35,8 @@ bool is_shared_memory(std::string_view name) {
 void classify(Mapping& mapping, std::uint64_t offset, std::string_view name) {
   mapping.of_file = mapping.inode != 0;
   mapping.of_memory = is_shared_memory(name);
-  mapping.main_stack = name == "[stack]";
+  // Older kernels give that name to the stack of the thread whose listing this is.
+  mapping.main_stack = name == "[stack]" || mapping.memory.contains(address_of(__libc_stack_end));
   mapping.asynchronous_io = name.starts_with("anon_inode:[io_uring]") || name.starts_with("/[aio]");
   mapping.ring_requests = mapping.asynchronous_io && offset == IORING_OFF_SQES;
   mapping.holds_no_pointers = is_device(name) || name.starts_with("[v") || name == "[uprobes]" ||

@@ -7,6 +7,8 @@
 #include "scanner/roots/memory_map.h"
 #include "tests/unit/heap/test_heap.h"
 
+extern "C" void* __libc_stack_end;
+
 namespace gleaner::scanner {
 namespace {
 
@@ -326,6 +328,13 @@ TEST_CASE("a line of the memory map is read back as written, and a damaged one d
     const auto mapping = roots::parse_mapping(pages.at_the_edge(damaged));
     REQUIRE_MESSAGE((!mapping || !mapping->memory.empty()), damaged);
   }
+}
+
+TEST_CASE("the main stack is known even where the kernel does not name it") {
+  const Address top = align_down(address_of(__libc_stack_end), kPageSize) + kPageSize;
+  std::ostringstream line;
+  line << std::hex << top - kPageSize << '-' << top << " rw-p 00000000 00:00 0";
+  CHECK(roots::parse_mapping(line.str()).value_or(roots::Mapping{}).main_stack);
 }
 
 TEST_CASE("a shared file that is only read holds no pointers, unless it is shared memory") {
