@@ -166,7 +166,7 @@ void* reallocate(void* pointer, std::size_t bytes) {
   void* block = allocate(creeping && bytes < kMaxSmallSize / 2 ? usable + usable / 2 : bytes);
   if (block == nullptr) return bytes <= usable ? pointer : nullptr;
   std::memcpy(block, pointer, std::min(bytes, usable));
-  live.state != nullptr ? release(address_of(pointer), live) : free_slowly(pointer);
+  deallocate(pointer);  // Looked up again, for [parked-under-free].
   return block;
 }
 

@@ -37,6 +37,9 @@ struct LiveBlock {
   SlotState* state = nullptr;  // Null unless a live block of a small class starts at the address.
 };
 
+// Invariant [parked-under-free]: a live block whose pointer was hidden from the mark may be parked
+// at any moment, and its span's record reused. The parker spares the record only of what registers
+// point to. So the answer must not be kept across anything that may wait.
 [[gnu::always_inline]] inline LiveBlock find_live_block(Address block) {
   const std::atomic<MapEntry>* place = page_map.place_of(block);
   if (place == nullptr) [[unlikely]]

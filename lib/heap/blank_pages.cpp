@@ -49,4 +49,12 @@ bool make_plain(Range pages) {
   return mapped;
 }
 
+void copy_onto_zeros(Range from, Address to) {
+  for_each_piece(from, kPageSize, [&](Range page) {
+    const char* bytes = pointer_to<const char>(page.start);
+    if (bytes[0] == 0 && std::memcmp(bytes, bytes + 1, kPageSize - 1) == 0) return;
+    std::memcpy(pointer_to(to + (page.start - from.start)), bytes, kPageSize);
+  });
+}
+
 }  // namespace gleaner::heap

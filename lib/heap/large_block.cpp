@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "lib/heap/allocator.h"
+#include "lib/heap/blank_pages.h"
 #include "lib/heap/large_density.h"
 #include "lib/heap/page_set.h"
 #include "lib/heap/round_sizes.h"
@@ -40,11 +41,25 @@ void consider_sampling(Address large_block, std::size_t bytes) {
   if (roll() < chance) hooks.sampled(large_block, bytes);
 }
 
+// Returns the state that it had. It is looked up again, for [parked-under-free].
+std::optional<State> resize_if_live(Range block, std::size_t units) {
+  LockedSpan span(block.start);
+  if (!span || span->memory() != block || span->phase == Span::Phase::kClaimed ||
+      !is_live(span->states()[0].get())) {
+    return std::nullopt;
+  }
+  span->stays_black = true;
+  // The block is made new, since a cycle in progress knows only its old extent.
+  const State was = span->states()[0].exchange(State::kNew);
+  span.resize(units);
+  return was;
+}
+
 bool resize_in_place(Address block, std::size_t bytes) {
   const std::size_t units = units_for(bytes);
   if (units > kMaxUnits || !is_live_large_block(block)) return false;
-  const MapEntry entry = page_map.at(block);
-  const Range before = entry.span().memory();
+  const Range before = block_around(block);
+  if (before.start != block) return false;
   const Range after = Range::sized(block, units * kUnitSize);
   if (after == before) return true;
   const bool grows = after.end > before.end;
@@ -54,15 +69,12 @@ bool resize_in_place(Address block, std::size_t bytes) {
   // A long block that has to grow has been filled.
   const Density density = before.size() >= kChunkSize ? Density::kDense : Density::kSparse;
   if (grows && !page_heap.take_exactly({before.end, after.end}, scrub, density)) return false;
-  State was = State::kNew;
-  {
-    // The block is made new, since a cycle in progress knows only its old extent.
-    LockedSpan span(entry.span());
-    was = span->states()[0].exchange(State::kNew);
-    span->stays_black = true;
-    span.resize(units);
+  const std::optional<State> was = resize_if_live(before, units);
+  if (!was) {
+    if (grows) page_heap.give({before.end, after.end});
+    return false;
   }
-  if (!is_new(was)) hooks.made_new(after);
+  if (!is_new(*was)) hooks.made_new(after);
   consider_sampling(block, bytes);
   keep_visible(block);
   if (grows) {
@@ -72,15 +84,6 @@ bool resize_in_place(Address block, std::size_t bytes) {
     page_heap.release_excess();
   }
   return true;
-}
-
-// A page that has moved already reads as zeros in `from`, and any other does in `to`.
-void copy_unmoved_pages(Range from, Range to) {
-  for_each_piece(from, kPageSize, [&](Range page) {
-    const char* bytes = pointer_to<const char>(page.start);
-    if (bytes[0] == 0 && std::memcmp(bytes, bytes + 1, kPageSize - 1) == 0) return;
-    std::memcpy(pointer_to(to.start + (page.start - from.start)), bytes, kPageSize);
-  });
 }
 
 // False if they have to be copied. Otherwise `from` may be left as zeros.
@@ -97,7 +100,8 @@ bool move_pages(Range from, Range to) {
     hooks.before_writing(pages);
   }
   const bool moved = !file_backed_pages.overlaps(from) && os::advise(to, MADV_DONTNEED);
-  if (moved && !os::move_pages(from, to.start)) copy_unmoved_pages(from, to);
+  // After a failure, a page that has moved reads as zeros in `from`, and any other does in `to`.
+  if (moved && !os::move_pages(from, to.start)) copy_onto_zeros(from, to.start);
   for (const Range pages : {from, to}) {
     moved_pages.add(pages);
     custom_pages.remove(pages);

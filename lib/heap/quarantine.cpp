@@ -1,5 +1,7 @@
 #include "lib/heap/quarantine.h"
 
+#include "lib/heap/allocator.h"
+
 namespace gleaner::heap {
 namespace {
 
@@ -12,18 +14,19 @@ constexpr std::size_t kLeastToErase = 4 * kMiB;
 
 }  // namespace
 
-void consider_watching(Range block) {
+bool consider_watching(Range block) {
   // A short program, or a test, has all of its blocks watched.
   constexpr int kAllWatched = 4096;
   static constinit Relaxed<int> watched;
   const Chance chance = policy.chance_of_sample(block.size());
-  if (chance == 0 || block.size() >= kLeastToErase) return;
+  if (chance == 0 || block.size() >= kLeastToErase) return false;
   if (watched.get() < kAllWatched) {
     watched.add(1);
   } else if (roll() >= chance) {
-    return;
+    return false;
   }
   hooks.watch(block);
+  return true;
 }
 
 void count_as_quarantined(std::size_t bytes) {
@@ -34,7 +37,10 @@ void count_as_quarantined(std::size_t bytes) {
 
 void quarantine(Address block, SlotState& state, SizeClass size_class) {
   const std::size_t size = kShapes[size_class].size;
-  if (policy.chance_per_byte.get() != 0) consider_watching(Range::sized(block, size));
+  if (policy.chance_per_byte.get() != 0 && consider_watching(Range::sized(block, size)) &&
+      find_live_block(block).state != &state) {
+    return free_slowly(pointer_to(block));  // For [parked-under-free].
+  }
   state.set(State::kQuarantined);
   keep_visible(block);  // For [pointer-until-state].
   if (block % kCountingStep < size) count_as_quarantined(std::max(size, kCountingStep));

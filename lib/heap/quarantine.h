@@ -7,7 +7,8 @@
 namespace gleaner::heap {
 
 // Before a block goes in. While stacks are sampled, some are watched for writes after their free.
-void consider_watching(Range block);
+// Returns whether this one is.
+bool consider_watching(Range block);
 
 // In place of freeing a live block of a small class.
 void quarantine(Address block, SlotState& state, SizeClass size_class);

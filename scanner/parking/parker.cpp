@@ -36,6 +36,7 @@ constinit os::Region copies{kBatchBytes};
 constinit os::List<Address> claimed{heap::kMaxUnits};
 constinit os::List<Range> runs{heap::kMaxUnits * 8};
 constinit os::List<Range> batch{kBatchBytes / kPageSize};
+constinit os::List<Address> in_registers{std::size_t{1} << 25};  // Sorted.
 constinit Relaxed<bool> memory_is_locked;
 
 bool is_parked(Address address) {
@@ -206,6 +207,27 @@ class Parker {
     });
   }
 
+  // For [parked-under-free]. One stop is enough: a later `free` sees that its block has leaked.
+  void note_registers(const world::StoppedWorld& stopped) {
+    in_registers.clear();
+    knows_registers_ = true;
+    for (const world::StoppedThread& thread : stopped.threads()) {
+      if (thread.frame == nullptr) continue;
+      for_each_piece(cpu::Context(thread.frame).general_registers(), sizeof(Address),
+                     [&](Range word) {
+                       const Address value = *pointer_to<Address>(word.start);
+                       if (heap::heap_range().contains(value))
+                         knows_registers_ &= in_registers.push(value);
+                     });
+    }
+    std::ranges::sort(in_registers);
+  }
+
+  [[nodiscard]] bool may_be_in_register(Range memory) const {
+    const Address* next = std::ranges::lower_bound(in_registers, memory.start);
+    return !knows_registers_ || (next != in_registers.end() && *next < memory.end);
+  }
+
   // In as many stops as the pause target asks for.
   bool swap_batch() {
     const char* copy = pointer_to<char>(copies.start());
@@ -215,6 +237,7 @@ class Parker {
         os::sleep_for(std::min(request_.config.pause, kMillisecond) / 4);
       const world::StoppedWorld stopped;
       if (!stopped.failure().empty()) return false;
+      if (!knows_registers_) note_registers(stopped);
       const roots::HeldPages held(stopped, {run->start, (batch.end() - 1)->end});
       if (!held.known()) return false;
       const Nanos target = request_.config.pause;
@@ -254,7 +277,8 @@ class Parker {
       const heap::Census census = span->census();
       outcome_.removed += minus_or_zero(leaked_before, census.leaked) * span->slot_size;
       count_stuck(*span, census);
-      if (wholly_parked && census.in_use == 0 && census.parked > 0) {
+      if (wholly_parked && census.in_use == 0 && census.parked > 0 &&
+          !may_be_in_register(span->memory())) {
         span.make_dormant();
       } else {
         span.let_go();
@@ -267,6 +291,7 @@ class Parker {
   std::size_t batch_bytes_ = 0;
   std::size_t released_ = 0;
   Address named_to_ = 0;
+  bool knows_registers_ = false;
 };
 
 }  // namespace

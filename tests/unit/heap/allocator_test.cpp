@@ -11,6 +11,7 @@
 #include <thread>
 #include <utility>
 
+#include "lib/heap/large_block.h"
 #include "lib/os/file.h"
 #include "lib/sampling/sampler.h"
 #include "tests/unit/heap/test_heap.h"
@@ -20,6 +21,16 @@ namespace {
 
 constinit thread_local std::size_t reported_growth = 0;
 constinit thread_local Range last_made_new;
+constinit thread_local void* to_park = nullptr;
+
+// What a cycle does to a block that is alone in its span, and whose pointer was hidden from the
+// mark.
+void park_if_asked() {
+  if (to_park == nullptr) return;
+  LockedSpan span(address_of(std::exchange(to_park, nullptr)));
+  span->states()[0].set(State::kParked);
+  if (span.claim()) span.make_dormant();
+}
 
 // A bin may still have a sample planned after a test has switched sampling off again.
 void sample_if_on(Address block, std::size_t bytes) {
@@ -29,9 +40,10 @@ void sample_if_on(Address block, std::size_t bytes) {
 }  // namespace
 
 // For the whole test program.
-constinit const Hooks hooks{.grew = [](std::size_t bytes) { reported_growth += bytes; },
-                            .made_new = [](Range block) { last_made_new = block; },
-                            .sampled = sample_if_on};
+constinit const Hooks hooks{
+    .grew = [](std::size_t bytes) { reported_growth += bytes, park_if_asked(); },
+    .made_new = [](Range block) { last_made_new = block; },
+    .sampled = sample_if_on};
 
 namespace {
 
@@ -407,6 +419,39 @@ TEST_CASE_FIXTURE(EmptyHeap, "a late free may still look at a recycled span [typ
   CHECK(span.phase == Span::Phase::kOwned);
   deallocate(second);
   deallocate(other);
+}
+
+TEST_CASE_FIXTURE(EmptyHeap, "realloc frees a block that was parked while it waited for memory") {
+  void* block = allocate(kMaxSmallSize);
+  flush_this_thread();
+  policy.attention.set(0);
+  to_park = block;
+
+  void* moved = reallocate(block, kMiB);
+
+  CHECK(to_park == nullptr);
+  CHECK(page_map.at(address_of(block)) == MapEntry());
+  deallocate(moved);
+}
+
+TEST_CASE_FIXTURE(EmptyHeap, "realloc leaves the extent of a block that the parker claims first") {
+  void* block = allocate(4 * kMiB);
+  void* shrunk = nullptr;
+  std::thread shrinker;
+  {
+    LockedSpan span(address_of(block));
+    shrinker = std::thread(
+        [&] { shrunk = reallocate_large(Range::sized(address_of(block), 4 * kMiB), kMiB); });
+    while (counters.moving_bytes.get() == 0) std::this_thread::yield();
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));  // For it to reach the lock.
+    span->states()[0].set(State::kLeaked);
+    CHECK(span.claim());
+  }
+  shrinker.join();
+
+  CHECK(block_around(address_of(block)).size() == 4 * kMiB);
+  LockedSpan(address_of(block)).let_go();
+  deallocate(shrunk);
 }
 
 }  // namespace
