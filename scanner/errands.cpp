@@ -1,9 +1,12 @@
 #include "scanner/errands.h"
 
+#include "lib/heap/fork.h"
+#include "lib/heap/page_set.h"
 #include "lib/os/log.h"
 #include "scanner/barrier/call_trap.h"
 #include "scanner/collector.h"
 #include "scanner/live/server.h"
+#include "scanner/parking/unparking.h"
 #include "scanner/world/interruptions.h"
 #include "scanner/world/stopped_world.h"
 
@@ -28,6 +31,24 @@ void await_end_of_stops() {
     }
   };
   if (world::last_stop.get() > 0) send_errand({SYS_getpid, {}, -ESRCH, stop_once_more});
+}
+
+void leave_to_program(Range memory) {
+  const auto unpark = [] {
+    const Errand& asked = *mailbox.errand;
+    parking::unpark(Range::sized(asked.arguments[0], asked.arguments[1]));
+  };
+  // Pages that are custom already have settings, which replacing them would erase.
+  heap::custom_pages.for_each_gap(memory.within(heap::heap_range()), [&](Range pages) {
+    heap::custom_pages.add(pages);  // First, so that no more of them are parked.
+    if (!heap::file_backed_pages.overlaps(pages)) return;
+    if (heap::holds_a_lock() || !can_wait_for_collector()) return;
+    start_collector();  // A forked child may have none.
+    send_errand({SYS_getpid,
+                 {os::as_argument(pages.start), os::as_argument(pages.size())},
+                 -ESRCH,
+                 unpark});
+  });
 }
 
 CollectorAtRest::CollectorAtRest() {

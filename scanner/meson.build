@@ -28,6 +28,7 @@ core_sources += files(
   'parking/parker.cpp',
   'parking/plan.cpp',
   'parking/spill_file.cpp',
+  'parking/unparking.cpp',
   'quarantine/quarantine.cpp',
   'quarantine/watched_frees.cpp',
   'remarking.cpp',
