@@ -33,17 +33,17 @@ Range memory_in(long start, long size) {
   return {from, from + std::min(pages, ~from)};
 }
 
-// Before the call, so that the collector never protects or parks what the program has set.
-void make_custom(Range memory) { heap::custom_pages.add(memory.within(heap::heap_range())); }
-
+// Before the call, so that the collector never protects or parks what the program puts there.
 void give_up_memory(Range memory) {
   endanger_signal_stacks_in(memory);
-  make_custom(memory);
+  memory = memory.within(heap::heap_range());
+  heap::custom_pages.add(memory);
+  heap::file_backed_pages.remove(memory);
 }
 
 long protect(Range memory, long access, Call call) {
   if ((access & PROT_WRITE) == 0) endanger_signal_stacks_in(memory);
-  make_custom(memory);
+  scanner::leave_to_program(memory);
   roots::note_protection_change(memory);
   const long result = call();
   roots::note_protection_change(memory);  // A cycle may have begun meanwhile.
@@ -57,20 +57,32 @@ long lock_all_memory(bool locks, Call call) {
   return result;
 }
 
+// A page that was ever parked refuses MADV_FREE, and otherwise goes back to its old contents.
+long discard(Range memory, Call call) {
+  for (const int saved_errno = errno;; errno = saved_errno) {
+    const long result = call();
+    bool replaced = false;
+    heap::file_backed_pages.for_each_member(memory.within(heap::heap_range()), [&](Range pages) {
+      // Anonymous memory would refuse too, if it is locked or the start is not a page's.
+      const bool may =
+          result == 0 || (memory.start % kPageSize == 0 && os::advise(pages, MADV_DONTNEED));
+      replaced |= may && heap::make_plain(pages);
+    });
+    if (result == 0 || !replaced) return result;
+  }
+}
+
 long advise(Range memory, int advice, Call call) {
   constexpr int kDontNeedLocked = 24;
   constexpr int kInstallGuard = 102;
+  if (advice == MADV_DONTNEED || advice == MADV_FREE || advice == kDontNeedLocked) {
+    return discard(memory, call);
+  }
   if (advice == MADV_DONTDUMP || advice == MADV_DONTFORK || advice == MADV_WIPEONFORK ||
       advice == kInstallGuard) {
-    make_custom(memory);
+    scanner::leave_to_program(memory);
   }
-  const long result = call();
-  if (result == 0 && (advice == MADV_DONTNEED || advice == kDontNeedLocked)) {
-    // A page that was ever parked has gone back to its old contents, and not to zeros.
-    heap::file_backed_pages.for_each_member(memory.within(heap::heap_range()),
-                                            [](Range pages) { heap::make_plain(pages); });
-  }
-  return result;
+  return call();
 }
 
 long change_identity(long number, const Arguments& arguments, Call call) {
@@ -164,7 +176,7 @@ long change_process(long number, const Arguments& arguments, Call call) {
       give_up_memory(memory);
       return follow_queues(number, arguments, call);
     case SYS_mlock: case SYS_mlock2:
-      make_custom(memory);
+      scanner::leave_to_program(memory);
       return call();
     case SYS_mremap:
       if ((arguments[3] & MREMAP_FIXED) != 0) give_up_memory(memory_in(arguments[4], arguments[2]));

@@ -307,6 +307,7 @@ ALL = [
     Scenario("parked_blocks_go_through_realloc_and_free", modes=PARK),
     Scenario("blocks_linked_by_offsets_read_back", modes=PARK),
     Scenario("leak_beside_a_trickle_of_immortal_blocks", stress=False, modes=PARK),
+    Scenario("parked_blocks_take_settings_as_anonymous_memory_does", modes=PARK),
     Scenario("secrets_never_go_to_disk", modes=PARK),
 ]
 
@@ -339,19 +340,24 @@ def test_scenario_again_and_again(scenario, mode, barrier, repeats):
         scenario.run(barrier=barrier, stress=int(scenario.stress), **MODES[mode])
 
 
-def test_leaks_are_parked_on_an_overlay_that_ignores_fdatasync():
-    """Container engines may mount the root of a short-lived container so."""
-    script = """
+@pytest.mark.parametrize("mount, name", [
+    # Container engines may mount the root of a short-lived container so. It ignores fdatasync.
+    pytest.param("-t overlay -o volatile,lowerdir=lower,upperdir=upper,workdir=work overlay",
+                 "leaks_of_every_size_leave", id="volatile-overlay"),
+    pytest.param("-o bind,noexec upper", "parked_blocks_take_settings_as_anonymous_memory_does",
+                 id="noexec"),
+])
+def test_parking_on_an_unusual_mount(mount, name):
+    script = f"""
         mkdir lower upper work spill
-        mount -t overlay -o volatile,lowerdir=lower,upperdir=upper,workdir=work overlay spill &&
-            echo mounted && exec env GLEANER_SPILL_DIR=spill "$@"
+        mount {mount} spill && echo mounted && exec env GLEANER_SPILL_DIR=spill "$@"
     """
-    program = [f"LD_PRELOAD={LIBRARY}", SCENARIOS, "leaks_of_every_size_leave"]
+    program = [f"LD_PRELOAD={LIBRARY}", SCENARIOS, name]
     with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
         result = run(["unshare", "--mount", "sh", "-c", script, "sh", *program], cwd=folder,
                      check=False)
     if "mounted" not in result.stdout:
-        pytest.skip(f"cannot mount an overlay here: {result.stderr}")
+        pytest.skip(f"cannot mount that here: {result.stderr}")
     assert (result.status, result.stderr) == (0, "")
 
 

@@ -237,6 +237,65 @@ SCENARIO(blocks_linked_by_offsets_read_back) {
   }
 }
 
+// Each call has pages of its own in each block, and the first is met by a child with no collector.
+SCENARIO(parked_blocks_take_settings_as_anonymous_memory_does) {
+  static constexpr std::size_t kPart = 16 * kPage;
+  static constexpr std::size_t kParts = 8;
+  Hidden blocks[4];
+  for (Hidden& block : blocks) {
+    block = Hidden(aligned_alloc(kPage, kParts * kPart));
+    for (std::size_t part = 0; part < kParts; ++part) fill(block.get() + part * kPart, kPart, part);
+  }
+  await_parked(blocks, std::size(blocks));
+  const auto is_zeros = [](const char* at) {
+    return *at == 0 && memcmp(at, at + 1, kPart - 1) == 0;
+  };
+  const Pipe channel;
+  CHECK(status_of(spawn([&] {
+          for (const Hidden& block : blocks)
+            CHECK(madvise(block.get(), kPart, MADV_WIPEONFORK) == 0);
+        })) == 0);
+  for (const Hidden& block : blocks) {
+    const auto part = [&](std::size_t index) { return block.get() + index * kPart; };
+    CHECK(madvise(part(1), kPart, MADV_DONTNEED) == 0 && is_zeros(part(1)));
+
+    errno = 0;
+    CHECK(madvise(part(2), kPart, MADV_FREE) == 0 && errno == 0);
+    CHECK(madvise(part(3) + 1, kPart, MADV_FREE) == -1 && errno == EINVAL);
+    CHECK(intact(part(3), kPart, 3));
+
+    CHECK(mprotect(part(4), kPart, PROT_READ | PROT_EXEC) == 0 && intact(part(4), kPart, 4));
+
+    CHECK(mprotect(part(5), kPart, PROT_READ) == 0 && madvise(part(5), kPart, MADV_DONTNEED) == 0);
+    CHECK(write(channel.writer, "x", 1) == 1 && read(channel.reader, part(5), 1) == -1);
+    CHECK(is_zeros(part(5)));
+
+    CHECK(mlock(part(6), kPart) == 0 && madvise(part(6), kPart, MADV_WIPEONFORK) == 0);
+    CHECK(madvise(part(6), kPart, MADV_DONTNEED) == -1 && intact(part(6), kPart, 6));
+    CHECK(status_of(spawn([&] { CHECK(is_zeros(part(6)) && intact(part(0), kPart, 0)); })) == 0);
+  }
+  // Another thread counts in the very pages that are being replaced.
+  std::atomic<bool> counting = false;
+  std::atomic<bool> done = false;
+  const Thread counter([&] {
+    const auto count_in = [](const Hidden& block) -> auto& {
+      return *reinterpret_cast<volatile std::uint64_t*>(block.get() + 7 * kPart);
+    };
+    for (const Hidden& block : blocks) count_in(block) = 0;
+    counting = true;
+    for (std::uint64_t count = 0; !done; ++count) {
+      for (const Hidden& block : blocks) {
+        CHECK(count_in(block) == count);
+        count_in(block) = count + 1;
+      }
+    }
+  });
+  AWAIT(counting);
+  for (const Hidden& block : blocks) CHECK(mlock(block.get() + 7 * kPart, kPart) == 0);
+  done = true;
+  leak_and_collect();
+}
+
 SCENARIO(secrets_never_go_to_disk) {
   const std::size_t size = 512 * kKiB;
   Hidden secrets[8];
