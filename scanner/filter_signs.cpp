@@ -10,8 +10,6 @@
 namespace gleaner::scanner {
 namespace {
 
-constexpr const char* kOwnStatus = "/proc/thread-self/status";
-
 struct Launcher {
   bool container = false;
   bool systemd = false;
@@ -37,7 +35,7 @@ bool children_are_unwanted() {
 
 }  // namespace
 
-std::uint64_t count_filters() { return filters_in(os::OpenFile(kOwnStatus)); }
+std::uint64_t count_filters() { return filters_in(os::OpenFile(os::File::open_own("status"))); }
 
 void note_launcher() {
   // NOLINTBEGIN(concurrency-mt-unsafe): the program has not begun.
@@ -51,7 +49,7 @@ void note_launcher() {
 
 bool filters_seem_to_allow_children() {
   if (children_are_unwanted()) return false;
-  const os::OpenFile status(kOwnStatus);
+  const os::OpenFile status(os::File::open_own("status"));
   // Only the privileged can set a filter without this, and a sandbox sets it anyway.
   if (status.number_after("NoNewPrivs:") == 0) return true;
   if (status.number_after("Threads:") > 1U) return true;

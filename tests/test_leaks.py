@@ -4,7 +4,7 @@ from statistics import median
 
 import pytest
 
-from harness import MIB, TESTS, read_trace, run_scenario
+from harness import LIBRARY, MIB, SCENARIOS, TESTS, read_trace, run, run_scenario
 
 LEAKS = TESTS / "leaks"
 DEFAULT_ITERATIONS = {
@@ -73,6 +73,20 @@ def leak_steadily(gibibytes, **options):
 def test_fast_leak_stays_under_200_mib(mode):
     reports, _ = leak_steadily(2, **mode)
     assert reports[-1]["leaked"] > 1800 * MIB
+
+
+def test_leaks_leave_where_proc_has_no_thread_self(tmp_path):
+    """As before Linux 3.17."""
+    script = """
+        mount --rbind /proc . && mount -t tmpfs tmpfs /proc && ln -s "$PWD/self" "$PWD/sys" /proc &&
+            echo mounted && exec env "$@"
+    """
+    program = [f"LD_PRELOAD={LIBRARY}", SCENARIOS, "leaks_leave"]
+    result = run(["unshare", "--mount", "sh", "-c", script, "sh", *program], cwd=tmp_path,
+                 check=False)
+    if "mounted" not in result.stdout:
+        pytest.skip(f"cannot replace /proc here: {result.stderr}")
+    assert (result.status, result.stderr) == (0, "")
 
 
 @pytest.mark.soak

@@ -9,6 +9,18 @@
 
 namespace gleaner::os {
 
+File File::open_own(std::string_view name, std::optional<File> proc) {
+  const File base = proc.value_or(File(AT_FDCWD));
+  const std::string_view top = proc ? "" : "/proc/";
+  const File file = open((Text() << top << "thread-self/" << name).c_str(), O_RDONLY, base);
+  if (file.number() != -ENOENT) return file;
+  // Before Linux 3.17. It comes second since the id is wrong in another PID namespace's /proc.
+  const OpenFile tasks((Text() << top << "self/task").c_str(), O_RDONLY, base);
+  if (!tasks.is_open()) return file;
+  return open((Text() << static_cast<std::uint64_t>(thread_id()) << '/' << name).c_str(), O_RDONLY,
+              tasks);
+}
+
 long File::write_all_at(std::size_t offset, const void* from, std::size_t bytes) const {
   for (std::size_t done = 0; done < bytes;) {
     const long result =

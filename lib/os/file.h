@@ -24,6 +24,8 @@ class File {
   static File open(const char* path, int flags = O_RDONLY, File directory = File(AT_FDCWD)) {
     return File(call(SYS_openat, directory.number_, path, flags | O_CLOEXEC | O_NOCTTY, 0600));
   }
+  // A file in the calling thread's folder of /proc. `proc` is /proc, if that is open already.
+  static File open_own(std::string_view name, std::optional<File> proc = {});
   void close() {
     if (is_open()) call(SYS_close, std::exchange(number_, -EBADF));
   }
@@ -61,6 +63,7 @@ class OpenFile : public File {
  public:
   explicit OpenFile(const char* path, int flags = O_RDONLY, File directory = File(AT_FDCWD))
       : File(open(path, flags, directory)) {}
+  explicit OpenFile(File file) : File(file) {}
   OpenFile(const OpenFile&) = delete;
   ~OpenFile() { close(); }
 };

@@ -8,7 +8,7 @@ namespace gleaner::os {
 
 // `proc` is the folder /proc. Zero if it cannot be read.
 inline std::uint64_t resident_bytes(File proc) {
-  return OpenFile("thread-self/status", O_RDONLY, proc).number_after("VmRSS:").value_or(0) * kKiB;
+  return OpenFile(File::open_own("status", proc)).number_after("VmRSS:").value_or(0) * kKiB;
 }
 
 }  // namespace gleaner::os

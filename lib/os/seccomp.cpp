@@ -97,7 +97,7 @@ std::uint32_t run_filter(std::span<const sock_filter> program, const seccomp_dat
 }
 
 static std::optional<std::uint64_t> filter_mode() {
-  return OpenFile("/proc/thread-self/status").number_after("Seccomp:");
+  return OpenFile(File::open_own("status")).number_after("Seccomp:");
 }
 
 bool is_filtered() { return filter_mode().value_or(0) != 0; }

@@ -58,7 +58,7 @@ void BareThread::join() {
 bool leave_shared_descriptors() {
   if (call(SYS_close_range, 0, ~0U, CLOSE_RANGE_UNSHARE) == 0) return true;
   if (call(SYS_unshare, CLONE_FILES) != 0) return false;
-  const OpenFile listing("/proc/thread-self/fd");
+  const OpenFile listing(File::open_own("fd"));
   return listing.for_each_number([&](int descriptor) {
     if (descriptor != listing.number()) File(descriptor).close();
   });

@@ -18,7 +18,7 @@ constinit std::optional<std::uint64_t> id_of_strangers;
 void learn_user_namespace() {
   constexpr std::uint64_t kUsualOverflowId = 65534;
   const os::File proc = world::process_files.proc;
-  const os::OpenFile map("thread-self/uid_map", O_RDONLY, proc);
+  const os::OpenFile map(os::File::open_own("uid_map", proc));
   bool maps_everyone = map.number() == -ENOENT;  // A kernel without user namespaces.
   std::ignore = map.for_each_line(
       [&](std::string_view line) { maps_everyone |= Fields(line).skip(2).number() == UINT32_MAX; });

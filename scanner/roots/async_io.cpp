@@ -64,7 +64,7 @@ AsyncIo judge_stopped(const MemoryMap& map) {
 // All but private data. It changes when a queue is mapped, and is far cheaper than a listing.
 std::optional<std::size_t> count_shared_pages() {
   std::optional<std::size_t> pages;
-  const os::OpenFile file("thread-self/statm", O_RDONLY, process_files.proc);
+  const os::OpenFile file(os::File::open_own("statm", process_files.proc));
   const bool read = file.for_each_line([&](std::string_view line) {
     Fields fields(line);
     const std::size_t all = fields.number();

@@ -122,8 +122,7 @@ bool vouch_for(int file, Nanos deadline, Hold hold) {
 }
 
 bool nothing_is_registered() {
-  return os::OpenFile("thread-self/status", O_RDONLY, process_files.proc).number_after("VmPin:") ==
-         0;
+  return os::OpenFile(os::File::open_own("status", process_files.proc)).number_after("VmPin:") == 0;
 }
 
 }  // namespace

@@ -6,7 +6,8 @@
 namespace gleaner::world {
 
 // Opened once and kept, since a daemon may lose sight of /proc or the right to open these.
-// They go through thread-self, because /proc/self shows no memory once the main thread has exited.
+// They go through the thread's own folder, because /proc/self shows no memory once the main thread
+// has exited.
 struct ProcessFiles {
   os::File proc;
   os::File tasks;
@@ -25,9 +26,13 @@ struct ProcessFiles {
       return file.is_open();
     };
     if (!keep(proc, "/proc", os::File(AT_FDCWD))) return false;
-    keep(pagemap, "thread-self/pagemap", proc);
-    keep(memory, "thread-self/mem", proc);
-    if (keep(tasks, "self/task", proc) && keep(maps, "thread-self/maps", proc)) return true;
+    const auto keep_own = [&](os::File& file, const char* name) {
+      if (!file.is_open()) file = os::File::open_own(name, proc);
+      return file.is_open();
+    };
+    keep_own(pagemap, "pagemap");
+    keep_own(memory, "mem");
+    if (keep(tasks, "self/task", proc) && keep_own(maps, "maps")) return true;
     proc.close();  // It is only an empty directory, and may yet be mounted on.
     return false;
   }
