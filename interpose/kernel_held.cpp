@@ -11,12 +11,29 @@
 #include <ctime>
 
 #include "interpose/export.h"
+#include "interpose/startup.h"
+#include "lib/heap/fork.h"
+#include "scanner/collector.h"
+#include "scanner/errands.h"
 
 using namespace gleaner;
 
 namespace {
 
 void hold(sigval value) { roots::hold_in_transit(&value, sizeof value); }
+
+// The kernel drops a request for notification when any thread closes a descriptor of the queue, as
+// the collector does with its copies when it starts. So it starts before the first request.
+void start_collector_first() {
+  interpose::ensure_started();
+  static constinit std::atomic<int> done_in_process{0};
+  const int process = os::process_id();
+  if (done_in_process == process || heap::holds_a_lock() || !scanner::can_wait_for_collector()) {
+    return;
+  }
+  scanner::open_collector_files();
+  done_in_process = process;
+}
 
 }  // namespace
 
@@ -44,6 +61,7 @@ GLEANER_EXPORT int timer_delete(timer_t timer) noexcept {
 }
 
 GLEANER_EXPORT int mq_notify(mqd_t queue, const sigevent* event) noexcept {
+  if (event != nullptr) start_collector_first();
   if (event != nullptr && event->sigev_notify == SIGEV_THREAD &&
       event->sigev_notify_attributes != nullptr) {
     roots::message_queue_hides_pointer = true;

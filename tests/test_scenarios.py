@@ -168,6 +168,7 @@ ALL = [
     # kernel_pointers.cpp
     Scenario("pointer_in_epoll_data"),
     Scenario("pointer_in_a_timer"),
+    Scenario("request_for_notification_outlasts_the_collectors_start", stress=False),
     Scenario("thread_attributes_given_to_mq_notify", modes=RECLAIM,
              may_warn="mq_notify.*parking leaks from now on"),
     Scenario("pointer_handed_over_in_rarer_ways"),

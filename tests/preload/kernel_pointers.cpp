@@ -43,6 +43,14 @@ void expect_signals_carry(const Kept& kept) {
   }
 }
 
+mqd_t new_message_queue() {
+  char name[64];
+  snprintf(name, sizeof name, "/scenario-%d", getpid());
+  const mqd_t queue = mq_open(name, O_CREAT | O_EXCL | O_RDWR, 0600, nullptr);
+  CHECK(queue >= 0 && mq_unlink(name) == 0);
+  return queue;
+}
+
 }  // namespace
 
 SCENARIO(pointer_in_epoll_data) {
@@ -84,10 +92,7 @@ SCENARIO(pointer_in_a_timer) {
 SCENARIO(thread_attributes_given_to_mq_notify) {
   static constexpr std::size_t kStack = 200 * kKiB;
   static std::atomic<bool> notified = false;
-  char name[64];
-  snprintf(name, sizeof name, "/scenario-%d", getpid());
-  const mqd_t queue = mq_open(name, O_CREAT | O_EXCL | O_RDWR, 0600, nullptr);
-  CHECK(queue >= 0 && mq_unlink(name) == 0);
+  const mqd_t queue = new_message_queue();
   pthread_attr_t attributes;
   CHECK(pthread_attr_init(&attributes) == 0 && pthread_attr_setstacksize(&attributes, kStack) == 0);
   sigevent event{};
@@ -105,6 +110,19 @@ SCENARIO(thread_attributes_given_to_mq_notify) {
   leak_and_collect();
   CHECK(mq_send(queue, "x", 1, 0) == 0);
   AWAIT(notified);
+}
+
+// The kernel drops the request when any thread closes any descriptor of the queue.
+SCENARIO(request_for_notification_outlasts_the_collectors_start) {
+  const mqd_t queue = new_message_queue();
+  block_signal(SIGRTMIN);
+  sigevent event{};
+  event.sigev_signo = SIGRTMIN;
+  CHECK(mq_notify(queue, &event) == 0);
+  leak_and_collect();
+  sigset_t pending;
+  CHECK(mq_send(queue, "x", 1, 0) == 0 && sigpending(&pending) == 0);
+  CHECK(sigismember(&pending, SIGRTMIN) == 1);
 }
 
 // Each way hands the kernel one pointer.
