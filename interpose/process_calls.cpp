@@ -131,6 +131,9 @@ long control_process(const Arguments& arguments, Call call) {
     case PR_SET_SYSCALL_USER_DISPATCH:
       barrier::forbid_call_traps();
       return between_cycles(call);
+    case PR_SET_TSC:
+      if (static_cast<int>(arguments[1]) == PR_TSC_SIGSEGV) os::give_up_fast_clock();
+      return call();
     case PR_CAPBSET_DROP:
     case PR_SET_KEEPCAPS:
     case PR_SET_SECUREBITS:

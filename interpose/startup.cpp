@@ -12,6 +12,7 @@
 #include "interpose/signals.h"
 #include "lib/heap/allocator.h"
 #include "lib/heap/fork.h"
+#include "lib/os/arithmetic.h"
 #include "lib/os/elf_image.h"
 #include "lib/os/file.h"
 #include "lib/os/log.h"
@@ -114,6 +115,7 @@ void read_options() {
 
 // This comes after the program's own exit handlers and destructors, which may free much.
 [[gnu::destructor]] void on_exit() {
+  const cpu::DefaultArithmetic for_the_report;
   leaks::finish_reporting();
   scanner::extra_threads.start_no_more();
 }

@@ -26,6 +26,7 @@ core_sources += files(
   'os/log.cpp',
   'os/memory.cpp',
   'os/page_scan.cpp',
+  'os/scheduling.cpp',
   'os/seccomp.cpp',
   'os/symbol_table.cpp',
   'os/table.cpp',

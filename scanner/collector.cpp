@@ -7,6 +7,7 @@
 #include "lib/heap/thread_heap.h"
 #include "lib/os/file.h"
 #include "lib/os/log.h"
+#include "lib/os/scheduling.h"
 #include "lib/os/thread.h"
 #include "lib/sampling/unwinder.h"
 #include "scanner/barrier/call_trap.h"
@@ -53,14 +54,9 @@ void rule_out_collector(std::string_view why) {
 
 bool has_work() { return settings->mode != Mode::kOff || settings->quarantine; }
 
-// A filter may forbid even getpid, and then also forbids the collector.
-bool is_vfork_child() {
-  const int process = os::process_id();
-  return process > 0 && process != own_process;
-}
-
 void run_collector() {
   os::name_this_thread("gleaner");
+  os::schedule_ordinarily(os::thread_id());  // Before it counts its CPUs or starts a thread.
   forget_cycles();
   if (os::leave_shared_descriptors()) {
     os::log_through_relay();
@@ -117,7 +113,11 @@ bool start(const os::Held&) {
   os::change_mask(SIG_UNBLOCK, world::kStopSignalBit);
   os::start_log_relay();
   const long error = thread.start(run_collector);
-  if (error == 0) return true;
+  if (error == 0) {
+    // Behind a real-time thread on its CPU, they would never run to do it for themselves.
+    for (const int id : {os::log_relay_thread(), thread.id()}) os::schedule_ordinarily(id);
+    return true;
+  }
   os::stop_log_relay();
   await_growth();
   if (std::exchange(next_start_attempt, os::now() + kTick) == 0) {
@@ -145,7 +145,11 @@ void retire(const os::Held&) {
 void prepare_collector(const Config& config) {
   settings = &config;
   own_process = os::process_id();
-  if (!has_work()) live::copy_text("GLEANER_MODE is off", live::beacon.obstacle);
+  if (has_work()) {
+    os::note_first_processors();
+  } else {
+    live::copy_text("GLEANER_MODE is off", live::beacon.obstacle);
+  }
   await_growth();
 }
 

@@ -1,5 +1,6 @@
 #include "lib/os/clock.h"
 
+#include "lib/base/relaxed.h"
 #include "lib/os/elf_image.h"
 
 namespace gleaner::os {
@@ -7,9 +8,11 @@ namespace {
 
 using ReadClock = int (*)(clockid_t, timespec*);
 
-constinit ReadClock read_clock = [](clockid_t clock, timespec* time) {
+int ask_kernel(clockid_t clock, timespec* time) {
   return static_cast<int>(call(SYS_clock_gettime, clock, time));
-};
+}
+
+constinit Relaxed<ReadClock> read_clock{ask_kernel};
 
 }  // namespace
 
@@ -21,13 +24,15 @@ Nanos now(clockid_t clock) {
     if (clock == CLOCK_MONOTONIC) clock = CLOCK_MONOTONIC_COARSE;
     if (clock == CLOCK_REALTIME) clock = CLOCK_REALTIME_COARSE;
   }
-  read_clock(clock, &time);
+  read_clock.get()(clock, &time);
   return time.tv_sec * kSecond + time.tv_nsec;
 }
 
 void find_fast_clock() {
   const Address fast = find_in_vdso(cpu::kFastClock);
-  if (fast != 0) read_clock = reinterpret_cast<ReadClock>(fast);
+  if (fast != 0) read_clock.set(reinterpret_cast<ReadClock>(fast));
 }
+
+void give_up_fast_clock() { read_clock.set(ask_kernel); }
 
 }  // namespace gleaner::os

@@ -18,6 +18,7 @@ constexpr timespec to_timespec(Nanos time) { return {time / kSecond, time % kSec
 // is used once find_fast_clock() has run.
 Nanos now(clockid_t clock = CLOCK_MONOTONIC);
 void find_fast_clock();
+void give_up_fast_clock();  // It reads the cycle counter, which a thread may make a fault.
 
 // For any thread of this process. Zero if it cannot be had.
 inline Nanos cpu_time_of(int thread) {

@@ -3,6 +3,7 @@
 #include <linux/close_range.h>
 #include <sys/prctl.h>
 
+#include "lib/os/arithmetic.h"
 #include "lib/os/file.h"
 #include "lib/os/memory.h"
 #include "lib/os/signals.h"
@@ -34,6 +35,7 @@ long BareThread::start(void (*run)()) {
   const Address thread_pointer = cpu::prepare_thread_area({memory_ + kStackBytes, memory.end});
 
   const SignalsBlocked inherited;
+  const cpu::DefaultArithmetic inherited_too;
   const long result = cpu::gleaner_clone(
       kCloneFlags, memory_ + kStackBytes, &id_, thread_pointer,
       [](void* function) { reinterpret_cast<void (*)()>(function)(); },

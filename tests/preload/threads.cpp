@@ -1,8 +1,13 @@
 // Every thread is found and stopped, however it began and however it ends.
 #include <aio.h>
+#include <dirent.h>
 #include <netdb.h>
+#include <sched.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
 #include <threads.h>
 
+#include <cfenv>
 #include <climits>
 #include <ctime>
 
@@ -175,6 +180,53 @@ SCENARIO(thread_stack_from_malloc) {
   repeat_while_collecting([&](std::size_t turn) {
     const Thread brief([&] { allocate_every_size(turn), nap(100'000); }, &attributes);
   });
+}
+
+// Without the privilege the thread is only pinned, and keeps its policy and niceness.
+SCENARIO(scheduling_of_the_first_leaker_is_not_passed_on) {
+  cpu_set_t all;
+  CHECK(sched_getaffinity(0, sizeof all, &all) == 0);
+  const int policy = sched_getscheduler(0);
+  const int niceness = getpriority(PRIO_PROCESS, 0);
+  on_another_thread([&] {
+    cpu_set_t one{};
+    CPU_SET(sched_getcpu(), &one);
+    const sched_param lowest{1};
+    CHECK(sched_setaffinity(0, sizeof one, &one) == 0);
+    setpriority(PRIO_PROCESS, 0, niceness - 1);
+    sched_setscheduler(0, SCHED_FIFO, &lowest);
+    leak_and_collect();
+    CHECK(sched_getaffinity(0, sizeof one, &one) == 0 && CPU_COUNT(&one) == 1);
+    DIR* tasks = opendir("/proc/self/task");
+    while (const dirent* task = readdir(tasks)) {
+      const auto id = static_cast<pid_t>(strtol(task->d_name, nullptr, 10));
+      if (id == 0 || id == gettid()) continue;
+      cpu_set_t allowed;
+      CHECK(sched_getaffinity(id, sizeof allowed, &allowed) == 0 && CPU_EQUAL(&allowed, &all));
+      CHECK(sched_getscheduler(id) == policy && getpriority(PRIO_PROCESS, id) == niceness);
+    }
+    closedir(tasks);
+  });
+}
+
+// As with gfortran's -ffpe-trap. The mark reads words as doubles, and a report has estimates.
+SCENARIO(floating_point_traps_are_not_passed_on) {
+  [[maybe_unused]] static volatile double near_a_block =
+      static_cast<double>(reinterpret_cast<std::uintptr_t>(filled_block(100, 0))) + 0.5;
+  feclearexcept(FE_ALL_EXCEPT);
+  feenableexcept(FE_ALL_EXCEPT);
+  const int enabled = fegetexcept();  // Few Arm processors can trap.
+  leak_and_collect();
+  CHECK(fegetexcept() == enabled && fetestexcept(FE_ALL_EXCEPT) == 0);
+}
+
+SCENARIO(thread_that_may_not_read_the_cycle_counter) {
+  on_another_thread([] {
+    prctl(PR_SET_TSC, PR_TSC_SIGSEGV);  // Only x86-64 is sure to have it.
+    CHECK(usleep(1) == 0);
+    collect();
+  });
+  leak_and_collect();
 }
 
 SCENARIO(five_hundred_idle_threads) {

@@ -5,6 +5,7 @@
 #include <cerrno>
 #include <cstring>
 
+#include "lib/os/arithmetic.h"
 #include "lib/os/careful_read.h"
 
 static_assert(SYS_rt_sigreturn == 139 && SYS_clone == 220 && SYS_exit == 93);
@@ -153,6 +154,14 @@ void Context::resume() const {
                : "r"(address_of(&frame_) - sizeof(siginfo_t))
                : "memory");
   __builtin_unreachable();
+}
+
+DefaultArithmetic::DefaultArithmetic() {
+  asm volatile("mrs %0, fpcr\nmsr fpcr, xzr" : "=r"(before_) : : "memory");
+}
+
+DefaultArithmetic::~DefaultArithmetic() {
+  asm volatile("msr fpcr, %0" : : "r"(before_) : "memory");
 }
 
 }  // namespace gleaner::cpu

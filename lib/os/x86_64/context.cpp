@@ -5,6 +5,7 @@
 #include <cerrno>
 #include <cstring>
 
+#include "lib/os/arithmetic.h"
 #include "lib/os/careful_read.h"
 
 static_assert(SYS_rt_sigreturn == 15 && SYS_clone == 56 && SYS_exit == 60);
@@ -197,5 +198,13 @@ void Context::resume() const {
   asm volatile("mov %0, %%rsp\njmp gleaner_signal_return" : : "r"(&frame_) : "memory");
   __builtin_unreachable();
 }
+
+// We have no long doubles, so the x87 unit's modes do not matter.
+DefaultArithmetic::DefaultArithmetic() {
+  constexpr std::uint32_t kAllMasked = 0x1f80;
+  asm volatile("stmxcsr %0\nldmxcsr %1" : "+m"(before_) : "m"(kAllMasked) : "memory");
+}
+
+DefaultArithmetic::~DefaultArithmetic() { asm volatile("ldmxcsr %0" : : "m"(before_) : "memory"); }
 
 }  // namespace gleaner::cpu
