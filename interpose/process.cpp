@@ -7,6 +7,7 @@
 
 #include <array>
 #include <cstdarg>
+#include <cstdio>
 
 #include "interpose/export.h"
 #include "interpose/process_calls.h"
@@ -37,6 +38,15 @@ int amounting_to(long number, const interpose::Arguments& arguments, Call call) 
       interpose::change_process(number, arguments, [&] { return long{call()}; }));
 }
 
+// The stream keeps the number of its descriptor.
+template <typename Reopen>
+FILE* reopen(Reopen next, const char* path, const char* mode, FILE* stream) {
+  FILE* result = nullptr;
+  amounting_to(SYS_dup3, {-1, stream->_fileno},
+               [&] { return (result = next(path, mode, stream)) != nullptr ? 0 : -1; });
+  return result;
+}
+
 }  // namespace
 
 #define SAME_CALL(name, ...) forward(SYS_##name, GLEANER_NEXT(name), __VA_ARGS__)
@@ -63,6 +73,12 @@ GLEANER_EXPORT int seteuid(uid_t user) noexcept { return amounting_to(SYS_setres
 GLEANER_EXPORT int setegid(gid_t group) noexcept { return amounting_to(SYS_setresgid, {-1, group, -1}, [&] { return GLEANER_NEXT(setegid)(group); }); }
 GLEANER_EXPORT int setgroups(size_t count, const gid_t* groups) noexcept { return SAME_CALL(setgroups, count, groups); }
 GLEANER_EXPORT int capset(void* header, const void* data) noexcept { return SAME_CALL(capset, header, data); }
+
+GLEANER_EXPORT int close_range(unsigned first, unsigned last, int flags) noexcept { return SAME_CALL(close_range, first, last, flags); }
+GLEANER_EXPORT int dup2(int from, int to) noexcept { return SAME_CALL(dup2, from, to); }
+GLEANER_EXPORT int dup3(int from, int to, int flags) noexcept { return SAME_CALL(dup3, from, to, flags); }
+GLEANER_EXPORT FILE* freopen(const char* path, const char* mode, FILE* stream) { return reopen(GLEANER_NEXT(freopen), path, mode, stream); }
+GLEANER_EXPORT FILE* freopen64(const char* path, const char* mode, FILE* stream) { return reopen(GLEANER_NEXT(freopen64), path, mode, stream); }
 
 GLEANER_EXPORT int unshare(int flags) noexcept { return SAME_CALL(unshare, flags); }
 GLEANER_EXPORT int setns(int file, int kind) noexcept { return SAME_CALL(setns, file, kind); }

@@ -1,8 +1,10 @@
 #include "interpose/process_calls.h"
 
+#include <linux/close_range.h>
 #include <linux/seccomp.h>
 #include <sched.h>
 #include <sys/prctl.h>
+#include <unistd.h>
 
 #include "interpose/async_io.h"
 #include "interpose/signal_stack.h"
@@ -12,6 +14,7 @@
 #include "lib/heap/page_heap.h"
 #include "lib/heap/page_set.h"
 #include "lib/os/careful_read.h"
+#include "lib/os/log.h"
 #include "scanner/barrier/call_trap.h"
 #include "scanner/collector.h"
 #include "scanner/errands.h"
@@ -114,12 +117,34 @@ long without_collector(Call call) {
   return call();
 }
 
-// Once its children are bound for another PID namespace, a thread can start no more threads. But
-// only a process with one thread may have a new user namespace.
+// The log's relay shares the main thread's descriptors. In a table that the program has left, it
+// would hold them open for ever.
+long leave_descriptors(Call call) {
+  if (os::thread_id() == os::process_id()) return without_collector(call);
+  const long result = call();
+  if (result == 0) os::start_no_relay_from_this_thread();
+  return result;
+}
+
+// Once its children are bound for another PID namespace, or on Linux 6.1 another time namespace, a
+// thread can start no more threads. But only a process with one may have a new user namespace.
 long leave_namespaces(long flags, Call call) {
-  if ((flags & (CLONE_NEWPID | CLONE_NEWUSER)) != CLONE_NEWPID) return without_collector(call);
-  scanner::open_collector_files();
-  return call();
+  constexpr long kNewTime = 0x80;
+  if ((flags & (CLONE_NEWPID | kNewTime)) != 0 && (flags & CLONE_NEWUSER) == 0) {
+    scanner::open_collector_files();
+    return call();
+  }
+  if ((flags & CLONE_FILES) == 0) return without_collector(call);
+  if (static_cast<int>(flags) == CLONE_FILES) return leave_descriptors(call);
+  return without_collector([&] { return leave_descriptors(call); });
+}
+
+long redirect(int descriptor, Call call) {
+  const long result = call();
+  if (result >= 0 && descriptor == STDERR_FILENO && !scanner::is_vfork_child()) {
+    os::note_redirected_standard_error();
+  }
+  return result;
 }
 
 long control_process(const Arguments& arguments, Call call) {
@@ -196,6 +221,10 @@ long change_process(long number, const Arguments& arguments, Call call) {
       return change_identity(number, arguments, call);
     case SYS_unshare:
       return leave_namespaces(arguments[0], call);
+    case SYS_close_range:
+      return (arguments[2] & CLOSE_RANGE_UNSHARE) != 0 ? leave_descriptors(call) : call();
+    case SYS_dup2: case SYS_dup3:
+      return redirect(static_cast<int>(arguments[1]), call);
     case SYS_setns:
       // That changes only where children go, and our threads could not start again.
       return static_cast<int>(arguments[1]) == CLONE_NEWPID ? call() : without_collector(call);

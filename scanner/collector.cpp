@@ -153,6 +153,12 @@ void prepare_collector(const Config& config) {
   await_growth();
 }
 
+// A filter may forbid even getpid, and then also forbids the collector.
+bool is_vfork_child() {
+  const int process = os::process_id();
+  return process > 0 && process != own_process;
+}
+
 void heap_grew(std::size_t bytes) {
   if (!has_work() || cannot_run.get()) {
     relieve_quarantine();

@@ -12,6 +12,8 @@ namespace gleaner::scanner {
 // Once, at start-up. `config` must last. No thread is started until the heap has grown.
 void prepare_collector(const Config& config);
 
+bool is_vfork_child();
+
 // For the heap's growth hook.
 void heap_grew(std::size_t bytes);
 

@@ -243,6 +243,7 @@ ALL = [
     Scenario("next_descriptor_is_the_lowest"),
     Scenario("closing_and_reusing_every_descriptor"),
     Scenario("closed_pipes_reach_their_end"),
+    Scenario("pipes_reach_their_end_once_descriptors_are_unshared"),
     Scenario("handler_installed_in_a_vfork_child"),
     Scenario("fork_from_a_handler_that_interrupts_malloc"),
     Scenario("fork_beside_getline_and_fflush"),

@@ -98,6 +98,10 @@ def test_trace_never_goes_to_a_socket_that_took_descriptor_two(barrier):
     assert cycles
 
 
+def test_trace_goes_only_to_a_file_that_took_descriptor_two_on_purpose():
+    run_scenario("descriptor_two_becomes_a_file", trace=1)
+
+
 @each_mode
 def test_under_strace(barrier, mode):
     command = preloaded("read_into_the_heap", stress=1, barrier=barrier, **MODES[mode])

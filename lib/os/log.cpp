@@ -3,6 +3,7 @@
 #include <poll.h>
 #include <sys/stat.h>
 
+#include "lib/base/relaxed.h"
 #include "lib/os/file.h"
 #include "lib/os/signals.h"
 #include "lib/os/thread.h"
@@ -10,6 +11,7 @@
 namespace gleaner::os {
 namespace {
 
+constexpr File kStandardOutput{1};
 constexpr File kStandardError{2};
 constexpr int kAppend = O_WRONLY | O_APPEND | O_CREAT | O_NONBLOCK;
 
@@ -17,7 +19,25 @@ Text as_plain_warning(const Text& message) { return Text() << "gleaner: " << mes
 
 constinit auto* format_warning = as_plain_warning;
 constinit Text path_pattern;
-constinit struct stat first_standard_error {};
+
+class FileIdentity {
+ public:
+  FileIdentity& set(File file) {
+    const struct stat status = file.status();
+    device_.set(status.st_dev);
+    inode_.set(status.st_ino);
+    return *this;
+  }
+  [[nodiscard]] bool is(const struct stat& status) const {
+    return status.st_dev == device_.get() && status.st_ino == inode_.get();
+  }
+
+ private:
+  Relaxed<dev_t> device_;
+  Relaxed<ino_t> inode_;
+};
+constinit FileIdentity first_standard_error;
+constinit FileIdentity redirected_standard_error;
 
 struct Relay {
   enum : std::uint32_t { kEmpty, kFull, kClosing };
@@ -30,18 +50,20 @@ struct Relay {
 };
 constinit Relay relay;
 constinit thread_local bool is_collector = false;
+constinit thread_local bool may_not_start_relay = false;
 
 Text log_path() { return with_process_id(path_pattern.view()); }
 
 // A daemon may have closed descriptor 2, and the number may now be a client's socket or a data
-// file. Besides the original, only a file opened for appending is taken for a log.
+// file. Besides the original, only a file opened for appending is taken for a log, and only if it
+// is there on purpose: the program named the number, or has the file as its standard output too.
 bool standard_error_is_a_log() {
   const struct stat now = kStandardError.status();
   if (now.st_mode == 0) return false;
-  if (now.st_dev == first_standard_error.st_dev && now.st_ino == first_standard_error.st_ino) {
-    return true;
-  }
-  return S_ISREG(now.st_mode) &&
+  if (first_standard_error.is(now)) return true;
+  const bool on_purpose =
+      redirected_standard_error.is(now) || FileIdentity().set(kStandardOutput).is(now);
+  return on_purpose && S_ISREG(now.st_mode) &&
          (std::max(call(SYS_fcntl, kStandardError.number(), F_GETFL), 0L) & O_APPEND) != 0;
 }
 
@@ -119,7 +141,7 @@ void log_from_collector(const Text& line) {
 }  // namespace
 
 void set_log_destination(std::string_view path) {
-  first_standard_error = kStandardError.status();
+  first_standard_error.set(kStandardError);
   if (path.empty() || path == "/dev/stderr") return;
   path_pattern = absolute_path(path);
   const OpenFile file(log_path().c_str(), kAppend);
@@ -128,6 +150,8 @@ void set_log_destination(std::string_view path) {
   warn(Text() << "GLEANER_LOG: cannot write to " << Untrusted{path} << " ("
               << describe_error(file.number()).view() << "); using standard error");
 }
+
+void note_redirected_standard_error() { redirected_standard_error.set(kStandardError); }
 
 void log_line(const Text& line) {
   Text whole;
@@ -146,11 +170,14 @@ void warn(const Text& message) { log_line(format_warning(message)); }
 void set_warning_format(Text (*format)(const Text& message)) { format_warning = format; }
 
 void start_log_relay() {
+  if (may_not_start_relay) return;
   if (relay.thread.id() != 0) return;  // The last one is still stuck in a write.
   relay.work = nullptr;
   relay.state = Relay::kEmpty;
   relay.thread.start(run_relay);
 }
+
+void start_no_relay_from_this_thread() { may_not_start_relay = true; }
 
 void stop_log_relay() {
   if (!relay_drains()) return;
@@ -171,7 +198,10 @@ long call_on_log_relay(long (*work)()) {
 
 int log_relay_thread() { return relay.thread.id(); }
 
-void forget_log_relay() { relay.thread.forget(); }
+void forget_log_relay() {
+  relay.thread.forget();
+  may_not_start_relay = false;
+}
 
 void log_through_relay() {
   is_collector = true;

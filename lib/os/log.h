@@ -8,6 +8,9 @@ namespace gleaner::os {
 // `path` may hold %p, and is empty for standard error. Call once, before the program runs.
 void set_log_destination(std::string_view path);
 
+// The program has replaced descriptor 2 by a call that names it.
+void note_redirected_standard_error();
+
 // Any thread may log. A line is written whole, by one system call.
 void log_line(const Text& line);
 
@@ -18,6 +21,7 @@ void set_warning_format(Text (*format)(const Text& message));
 // The collector has descriptors of its own, so it cannot reach standard error. Its lines pass
 // through a second thread, which a thread of the program's starts.
 void start_log_relay();
+void start_no_relay_from_this_thread();  // It has descriptors of its own.
 void stop_log_relay();
 int log_relay_thread();
 void forget_log_relay();  // For the child of a fork.

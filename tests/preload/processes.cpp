@@ -1,9 +1,11 @@
 // Forks, daemons and descriptors.
 #include <dirent.h>
 #include <poll.h>
+#include <sched.h>
 #include <spawn.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 
 #include "tests/preload/scenario.h"
 
@@ -167,6 +169,21 @@ SCENARIO(closed_pipes_reach_their_end) {
   CHECK(write(release.writer, "x", 1) == 1 && status_of(child) == 0);
 }
 
+SCENARIO(pipes_reach_their_end_once_descriptors_are_unshared) {
+  const auto expect_end_after = [](auto leave_table) {
+    leak_and_collect();
+    Pipe channel;
+    leave_table(channel.writer);
+    channel.close_writer();
+    CHECK(readable(channel.reader, kPatience / kMillisecond));
+  };
+  expect_end_after([](int writer) { close_range(writer, writer, CLOSE_RANGE_UNSHARE); });
+  expect_end_after([](int) { CHECK(unshare(CLONE_FILES) == 0); });
+  for (const int flags : {CLONE_FILES, CLONE_FILES | CLONE_FS}) {
+    expect_end_after([&](int) { on_another_thread([&] { CHECK(unshare(flags) == 0); }); });
+  }
+}
+
 // The runner switches the trace on, so that gleaner has something to say.
 WORKLOAD(descriptor_two_becomes_a_socket) {
   const Pipe client(SOCK_STREAM);
@@ -177,6 +194,25 @@ WORKLOAD(descriptor_two_becomes_a_socket) {
   leak_and_collect();
   const bool received = readable(client.reader, 50);
   CHECK(dup2(original, STDERR_FILENO) >= 0 && !received);
+}
+
+// This needs the trace too.
+WORKLOAD(descriptor_two_becomes_a_file) {
+  constexpr int kAppend = O_WRONLY | O_CREAT | O_APPEND;
+  const auto is_written = [] {
+    await_cycle();
+    struct stat status {};
+    return fstat(STDERR_FILENO, &status) == 0 && status.st_size > 0;
+  };
+  close(STDERR_FILENO);
+  CHECK(open("data", kAppend, 0600) == STDERR_FILENO && !is_written() && !is_written());
+  CHECK(dup2(open("named", kAppend, 0600), STDERR_FILENO) >= 0);
+  AWAIT(is_written());
+  CHECK(freopen("reopened", "a", stderr) != nullptr);
+  AWAIT(is_written());
+  close(STDOUT_FILENO), close(STDERR_FILENO);
+  CHECK(dup(open("both", kAppend, 0600)) == STDERR_FILENO);
+  AWAIT(is_written());
 }
 
 SCENARIO(handler_installed_in_a_vfork_child) {

@@ -17,6 +17,7 @@
 #define SYS_signalfd (-1007L)
 #define SYS_vfork (-1008L)
 #define SYS_open (-1009L)
+#define SYS_dup2 (-1010L)
 
 namespace gleaner::cpu {
 
