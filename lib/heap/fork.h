@@ -1,4 +1,7 @@
 // Holds every lock of the heap's across a fork, so that the child finds none half-way.
+//
+// Invariant [whole-before-page-heap]: the holder of a class's lock asks for the page heap's only
+// when no change of its own is half made.
 #pragma once
 
 namespace gleaner::heap {

@@ -145,8 +145,9 @@ LockedSpan::~LockedSpan() {
 // Which slots were free is forgotten. They return as parked blocks that nobody will free.
 Span* LockedSpan::revive(Address address, MapEntry entry) {
   const Range memory = entry.dormant_memory(address);
+  page_heap.set_active(memory, true);  // First, for [whole-before-page-heap].
   Span* span = describe(BinId(entry.dormant_class()), memory, State::kParked, Phase::kIdle);
-  if (span != nullptr) page_heap.set_active(memory, true);
+  if (span == nullptr) page_heap.set_active(memory, false);
   return span;
 }
 
@@ -214,8 +215,8 @@ void LockedSpan::make_dormant() {
   const Range memory = span_->memory();
   page_map.fill(memory, memory.start,
                 [&](std::size_t unit) { return MapEntry::dormant(*span_, unit); });
-  page_heap.set_active(memory, false);
   discard();
+  page_heap.set_active(memory, false);  // Last, for [whole-before-page-heap].
 }
 
 void LockedSpan::resize(std::size_t units) {

@@ -4,6 +4,7 @@ unit_sources = files(
   'config/options_test.cpp',
   'config/parse_test.cpp',
   'heap/allocator_test.cpp',
+  'heap/fork_test.cpp',
   'heap/parts_test.cpp',
   'heap/release_test.cpp',
   'main.cpp',
