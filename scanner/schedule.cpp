@@ -6,6 +6,7 @@
 #include "lib/heap/quarantine.h"
 #include "lib/heap/scavenger.h"
 #include "lib/heap/span_pool.h"
+#include "lib/os/file.h"
 #include "lib/os/limits.h"
 #include "lib/os/log.h"
 #include "scanner/cycle.h"
@@ -62,7 +63,19 @@ class Schedule {
   bool tick() {
     heap::scavenge();
     lower_baseline(heap::usage());
+    if (!config_.memory_limit) follow_cgroup();
     return world::program_is_alive();
+  }
+
+  // Operators change the limit of a running service.
+  void follow_cgroup() {
+    const std::optional<std::size_t> limit = os::cgroup_memory_limit();
+    if (limit == memory_limit_) return;
+    // After chroot the limit is only out of sight.
+    const auto is_there = [](const char* path) { return os::OpenFile(path).is_open(); };
+    if (!limit && !(is_there("/proc/self/cgroup") && is_there("/sys/fs/cgroup"))) return;
+    memory_limit_ = limit;
+    least_hold_back_ = heap::usage();  // As when the level is first set.
   }
 
   // Growth is measured from the lowest point.

@@ -98,3 +98,16 @@ def test_memory_and_cycle_time_do_not_grow_with_the_leak():
     early, late = times[:reports[0]["cycles"]], times[reports[-2]["cycles"]:]
     # A cost that followed the leak would be twenty times as high; the rest is the disk's noise.
     assert median(late) <= 1.5 * median(early)
+
+
+def test_limit_that_is_lowered_on_a_running_process_brings_the_cycle_forward():
+    # The workload writes only to `fake`, which no real hierarchy has.
+    script = """
+        mount -t tmpfs none /sys/fs/cgroup && cd /sys/fs/cgroup && ln -s . memory && ln -s . fake &&
+        echo mounted && exec env "$@"
+    """
+    program = [f"LD_PRELOAD={LIBRARY}", SCENARIOS, "grow_and_lower_the_cgroups_limit"]
+    result = run(["unshare", "--mount", "sh", "-c", script, "sh", *program], check=False)
+    if "mounted" not in result.stdout:
+        pytest.skip(f"cannot mount that here: {result.stderr}")
+    assert (result.status, result.stderr) == (0, "")

@@ -59,6 +59,20 @@ WORKLOAD(grow_after_a_cycle) {
   report();
 }
 
+// The runner has put a folder of its own in the place of the cgroups.
+WORKLOAD(grow_and_lower_the_cgroups_limit) {
+  keep_mebibytes(64);
+  collect();
+  const std::uint64_t cycles = stats().cycles;
+  leak_mebibytes(32);
+  for (const char* name :
+       {"/sys/fs/cgroup/fake/memory.max", "/sys/fs/cgroup/fake/memory.limit_in_bytes"}) {
+    FILE* file = fopen(name, "w");
+    CHECK(file != nullptr && fprintf(file, "%zu\n", 90 * kMiB) > 0 && fclose(file) == 0);
+  }
+  AWAIT(stats().cycles > cycles || !on_gleaner());
+}
+
 // Arguments: MiB to keep, MiB to leak, and whether the leak must then be untouched.
 WORKLOAD(leak_and_ask) {
   keep_mebibytes(argument(0));
