@@ -29,6 +29,12 @@ std::uint64_t dispose(const heap::Span& span, std::size_t group, std::uint64_t w
   return span.change(group, garbage, State::kOld, State::kReclaimed);
 }
 
+// Leaks that safe_for() once kept become garbage again. Returns how many did.
+std::size_t reopen_leaks(const heap::Span& span, std::size_t group, std::uint64_t white) {
+  const std::uint64_t leaked = white & span.slots_that_are(group, State::kLeaked);
+  return std::popcount(span.change(group, leaked, State::kLeaked, State::kOld));
+}
+
 // A small block's protection would pass to the slot's next owner. A large block is mapped afresh.
 Disposal safe_for(const heap::Span& span, Disposal disposal) {
   if (disposal < Disposal::kReclaim || !heap::custom_pages.overlaps(span.memory())) return disposal;
@@ -54,8 +60,10 @@ Tally sweep(const MarkTable& table, Disposal disposal) {
     if (!span || !marks.describes(*span)) return;
     const Disposal chosen = safe_for(*span, disposal);
     std::size_t lost = 0;
+    std::size_t known = 0;
     for (std::size_t group = 0; group < marks.group_count; ++group) {
       SpanMarks::Group& colours = marks.groups()[group];
+      if (chosen >= Disposal::kReclaim) known += reopen_leaks(*span, group, colours.white);
       const std::uint64_t garbage = dispose(*span, group, colours.white, chosen);
       lost += std::popcount(garbage);
       // The slot's next block may be in quarantine before that is swept, and must not look white.
@@ -63,8 +71,8 @@ Tally sweep(const MarkTable& table, Disposal disposal) {
         colours = {.white = colours.white & ~garbage, .unscanned = colours.unscanned & ~garbage};
       }
     }
-    tally.lost += lost * marks.slot_size;
-    tally.lost_blocks[marks.size_class] += lost;
+    tally.lost += minus_or_zero(lost, known) * marks.slot_size;
+    tally.lost_blocks[marks.size_class] += minus_or_zero(lost, known);
     if (lost == 0 || chosen == Disposal::kCountOnly) return;
     if (chosen != Disposal::kMarkLeaked) heap::reclaimed_pages.add(span->memory());
     span.refile();

@@ -92,6 +92,18 @@ TEST_CASE_FIXTURE(TestHeap, "a leak is counted once, stays whole, and can come b
   CHECK(invalid_frees() == 0);
 }
 
+TEST_CASE_FIXTURE(TestHeap, "a leak beside a custom page is reclaimed once the page is plain") {
+  const Range block = make(40);
+  REQUIRE(heap::custom_pages.add(block));
+  CHECK(collect({}, Disposal::kReclaim).lost == block.size());
+  CHECK(state_of(block.start) == State::kLeaked);
+
+  heap::custom_pages.remove(block);
+
+  CHECK(collect({}, Disposal::kReclaim).lost == 0);
+  CHECK(state_of(block.start) <= State::kReclaimed);
+}
+
 TEST_CASE_FIXTURE(TestHeap, "freeing a reclaimed block is noticed, even once its span has gone") {
   const Range small = make(40);
   const Range large = make(300 * kKiB);
