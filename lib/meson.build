@@ -12,6 +12,7 @@ core_sources += files(
   'heap/page_release.cpp',
   'heap/quarantine.cpp',
   'heap/scavenger.cpp',
+  'heap/settings.cpp',
   'heap/span.cpp',
   'heap/span_memory.cpp',
   'heap/span_pool.cpp',

@@ -1,6 +1,7 @@
 #include "scanner/cycle.h"
 
 #include "lib/heap/quarantine.h"
+#include "lib/heap/settings.h"
 #include "scanner/barrier/barrier.h"
 #include "scanner/barrier/call_trap.h"
 #include "scanner/class_tuning.h"
@@ -54,6 +55,7 @@ class Cycle {
     record_.barrier = barrier_->name;
     world::claim_signal(SIGSEGV, barrier::look_at_fault);
     world::adopt_handlers();
+    heap::take_back_plain_pages();  // The listing finds any that are protected all the same.
     if (!roots::list_mappings()) return marking_.cancel("the mappings cannot be listed");
     if (seeks_leaks_) parking::welcome_comebacks(request_.number);
     const bool whitened = marking_.whiten_heap();

@@ -10,6 +10,11 @@
 
 namespace gleaner::heap {
 
+bool is_zeros(Range memory) {
+  const char* bytes = pointer_to<const char>(memory.start);
+  return bytes[0] == 0 && std::memcmp(bytes, bytes + 1, memory.size() - 1) == 0;
+}
+
 // Filling a page that is resident costs a thirtieth of a fault, and no memory. The other pages are
 // left to the kernel, since the program may never touch them.
 void zero_pages(Range memory) {
@@ -51,9 +56,8 @@ bool make_plain(Range pages) {
 
 void copy_onto_zeros(Range from, Address to) {
   for_each_piece(from, kPageSize, [&](Range page) {
-    const char* bytes = pointer_to<const char>(page.start);
-    if (bytes[0] == 0 && std::memcmp(bytes, bytes + 1, kPageSize - 1) == 0) return;
-    std::memcpy(pointer_to(to + (page.start - from.start)), bytes, kPageSize);
+    if (is_zeros(page)) return;
+    std::memcpy(pointer_to(to + (page.start - from.start)), pointer_to(page.start), kPageSize);
   });
 }
 

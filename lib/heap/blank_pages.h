@@ -5,6 +5,9 @@
 
 namespace gleaner::heap {
 
+// `memory` is readable, and not empty.
+bool is_zeros(Range memory);
+
 // For anonymous pages. It leaves no more of them resident than were, unless they are few.
 void zero_pages(Range memory);
 

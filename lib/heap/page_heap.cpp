@@ -2,6 +2,7 @@
 
 #include "lib/heap/blank_pages.h"
 #include "lib/heap/page_set.h"
+#include "lib/heap/settings.h"
 
 namespace gleaner::heap {
 
@@ -157,6 +158,7 @@ void PageHeap::give(Range memory) {
                      moved_pages.overlaps(memory);
   if (remap) {
     if (!make_plain(memory)) return set_active(memory, false);
+    custom_pages.for_each_member(memory, forget_settings);
     for (PageSet* pages : {&custom_pages, &parked_pages, &moved_pages}) pages->remove(memory);
   }
   const os::Held held(mutex_);

@@ -68,7 +68,7 @@ class PageSet {
 };
 
 // Pages whose protection, locking or advice the program has set itself. They are never
-// write-protected or parked, and are read with care.
+// write-protected or parked, and are read with care. settings.h says when that ends.
 inline constinit PageSet custom_pages;
 
 // Pages on which the sweep has ever reclaimed a block. It outlasts the spans, whose states say

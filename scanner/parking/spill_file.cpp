@@ -7,6 +7,7 @@
 #include <tuple>
 #include <utility>
 
+#include "lib/heap/blank_pages.h"
 #include "lib/os/clock.h"
 #include "lib/os/log.h"
 #include "lib/os/page_scan.h"
@@ -15,12 +16,6 @@ namespace gleaner::parking {
 namespace {
 
 std::size_t offset_of(Address address) { return address - heap::bounds.start; }
-
-bool is_zeros(const char* page) {
-  const auto* words = reinterpret_cast<const std::uint64_t*>(page);
-  return std::all_of(words, words + kPageSize / sizeof *words,
-                     [](std::uint64_t word) { return word == 0; });
-}
 
 // Blocks are counted in f_frsize. Over FUSE and virtiofs, f_bsize may be hundreds of times that.
 std::size_t room_on(const struct statfs& disk) { return disk.f_bavail * disk.f_frsize; }
@@ -106,7 +101,8 @@ bool SpillFile::write(Range pages, const char* copy) {
       last_written_ = offset_of(run.start);
     });
     for_each_piece(pages, kPageSize, [&](Range page) {
-      if (filled || !is_zeros(copy + (page.start - pages.start))) write_run(page);
+      const Range copied = Range::sized(address_of(copy) + (page.start - pages.start), kPageSize);
+      if (filled || !heap::is_zeros(copied)) write_run(page);
     });
   }
   return error == 0 || refuse(os::describe_error(error).view());

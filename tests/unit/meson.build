@@ -7,6 +7,7 @@ unit_sources = files(
   'heap/fork_test.cpp',
   'heap/parts_test.cpp',
   'heap/release_test.cpp',
+  'heap/settings_test.cpp',
   'main.cpp',
   'os/limits_test.cpp',
   'os/os_test.cpp',
