@@ -1,5 +1,5 @@
 project('gleaner', 'c', 'cpp',
-  version: '0.3.1',
+  version: '0.4.0',
   meson_version: '>=1.0',
   default_options: ['cpp_std=c++20', 'c_std=gnu17', 'optimization=2', 'debug=true', 'warning_level=2'])
 
