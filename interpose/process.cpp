@@ -60,6 +60,7 @@ GLEANER_EXPORT int pkey_mprotect(void* at, size_t size, int access, int key) noe
 GLEANER_EXPORT int madvise(void* at, size_t size, int advice) noexcept { return SAME_CALL(madvise, at, size, advice); }
 GLEANER_EXPORT int mlock(const void* at, size_t size) noexcept { return SAME_CALL(mlock, at, size); }
 GLEANER_EXPORT int mlock2(const void* at, size_t size, unsigned flags) noexcept { return SAME_CALL(mlock2, at, size, flags); }
+GLEANER_EXPORT int munlock(const void* at, size_t size) noexcept { return SAME_CALL(munlock, at, size); }
 GLEANER_EXPORT int mlockall(int flags) noexcept { return SAME_CALL(mlockall, flags); }
 GLEANER_EXPORT int munlockall() noexcept { return forward(SYS_munlockall, GLEANER_NEXT(munlockall)); }
 

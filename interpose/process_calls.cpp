@@ -13,6 +13,7 @@
 #include "lib/heap/fork.h"
 #include "lib/heap/page_heap.h"
 #include "lib/heap/page_set.h"
+#include "lib/heap/settings.h"
 #include "lib/os/careful_read.h"
 #include "lib/os/log.h"
 #include "scanner/barrier/call_trap.h"
@@ -25,6 +26,7 @@
 namespace gleaner::interpose {
 namespace {
 
+using heap::Setting;
 using scanner::install_filter;
 using Call = FunctionRef<long()>;
 
@@ -36,20 +38,43 @@ Range memory_in(long start, long size) {
   return {from, from + std::min(pages, ~from)};
 }
 
+// Without the rest of the last page, which is no secret. A size of zero may yet lock one page.
+Range bytes_named(Range memory, long size) {
+  if (memory.empty()) return Range::sized(memory.start, memory.start % kPageSize != 0 ? 1 : 0);
+  return Range::sized(memory.start, std::min<std::size_t>(size, memory.size()));
+}
+
 // Before the call, so that the collector never protects or parks what the program puts there.
 void give_up_memory(Range memory) {
   endanger_signal_stacks_in(memory);
   memory = memory.within(heap::heap_range());
+  heap::note_setting(memory, Setting::kLasting);
   heap::custom_pages.add(memory);
   heap::file_backed_pages.remove(memory);
 }
 
-long protect(Range memory, long access, Call call) {
-  if ((access & PROT_WRITE) == 0) endanger_signal_stacks_in(memory);
+long set(Range memory, Setting setting, Call call) {
+  heap::note_setting(memory, setting);
   scanner::leave_to_program(memory);
-  roots::note_protection_change(memory);
+  return call();
+}
+
+long undo(Range memory, Setting setting, Call call) {
   const long result = call();
+  if (result == 0) heap::note_undone(memory, setting);
+  return result;
+}
+
+long protect(Range memory, long access, Setting setting, Call call) {
+  if ((access & PROT_WRITE) == 0) endanger_signal_stacks_in(memory);
+  const long result = set(memory, setting, [&] {
+    roots::note_protection_change(memory);
+    return call();
+  });
   roots::note_protection_change(memory);  // A cycle may have begun meanwhile.
+  if (result == 0 && static_cast<int>(access) == (PROT_READ | PROT_WRITE)) {
+    heap::note_undone(memory, Setting::kProtection);
+  }
   return result;
 }
 
@@ -75,17 +100,27 @@ long discard(Range memory, Call call) {
   }
 }
 
-long advise(Range memory, int advice, Call call) {
+long advise(Range memory, long size, int advice, Call call) {
   constexpr int kDontNeedLocked = 24;
   constexpr int kInstallGuard = 102;
   if (advice == MADV_DONTNEED || advice == MADV_FREE || advice == kDontNeedLocked) {
     return discard(memory, call);
   }
-  if (advice == MADV_DONTDUMP || advice == MADV_DONTFORK || advice == MADV_WIPEONFORK ||
-      advice == kInstallGuard) {
-    scanner::leave_to_program(memory);
+  // It will fail, and so will its undoing. libsodium tries it on whatever it locks.
+  if (memory.start % kPageSize != 0) return call();
+  memory = bytes_named(memory, size);
+  // clang-format off
+  switch (advice) {
+    case MADV_DONTDUMP:   return set(memory, Setting::kNoDump, call);
+    case MADV_DODUMP:     return undo(memory, Setting::kNoDump, call);
+    case MADV_DONTFORK:   return set(memory, Setting::kNoFork, call);
+    case MADV_DOFORK:     return undo(memory, Setting::kNoFork, call);
+    case MADV_WIPEONFORK: return set(memory, Setting::kWipeOnFork, call);
+    case MADV_KEEPONFORK: return undo(memory, Setting::kWipeOnFork, call);
+    case kInstallGuard:   return set(memory, Setting::kLasting, call);
+    default:              return call();
   }
-  return call();
+  // clang-format on
 }
 
 long change_identity(long number, const Arguments& arguments, Call call) {
@@ -194,8 +229,10 @@ long change_process(long number, const Arguments& arguments, Call call) {
   const Range memory = memory_in(arguments[0], arguments[1]);
   // clang-format off
   switch (number) {
-    case SYS_mprotect: case SYS_pkey_mprotect:
-      return protect(memory, arguments[2], call);
+    case SYS_mprotect:
+      return protect(memory, arguments[2], Setting::kProtection, call);
+    case SYS_pkey_mprotect:  // The key outlasts any later protection.
+      return protect(memory, arguments[2], Setting::kLasting, call);
     case SYS_mmap:
       if ((arguments[3] & MAP_FIXED) != 0) give_up_memory(memory);
       return follow_queues(number, arguments, call);
@@ -204,8 +241,9 @@ long change_process(long number, const Arguments& arguments, Call call) {
       give_up_memory(memory);
       return follow_queues(number, arguments, call);
     case SYS_mlock: case SYS_mlock2:
-      scanner::leave_to_program(memory);
-      return call();
+      return set(bytes_named(memory, arguments[1]), Setting::kLock, call);
+    case SYS_munlock:
+      return undo(bytes_named(memory, arguments[1]), Setting::kLock, call);
     case SYS_mremap:
       if ((arguments[3] & MREMAP_FIXED) != 0) give_up_memory(memory_in(arguments[4], arguments[2]));
       return remap(memory, call);
@@ -213,7 +251,7 @@ long change_process(long number, const Arguments& arguments, Call call) {
       roots::leave_roots_unwatched();
       return between_cycles(call);
     case SYS_madvise:
-      return advise(memory, static_cast<int>(arguments[2]), call);
+      return advise(memory, arguments[1], static_cast<int>(arguments[2]), call);
     case SYS_mlockall: case SYS_munlockall:
       return lock_all_memory(number == SYS_mlockall, call);
     case SYS_setuid: case SYS_setgid: case SYS_setreuid: case SYS_setregid: case SYS_setresuid:

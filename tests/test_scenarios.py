@@ -314,6 +314,7 @@ ALL = [
     Scenario("leak_beside_a_trickle_of_immortal_blocks", stress=False, modes=PARK),
     Scenario("parked_blocks_take_settings_as_anonymous_memory_does", modes=PARK),
     Scenario("secrets_never_go_to_disk", modes=PARK),
+    Scenario("leaks_leave_pages_whose_settings_were_undone"),
 ]
 
 each_scenario_and_mode = pytest.mark.parametrize(

@@ -303,11 +303,51 @@ SCENARIO(secrets_never_go_to_disk) {
     void* block = aligned_alloc(kPage, size);
     CHECK((i % 2 == 0 ? mlock(block, size) : madvise(block, size, MADV_DONTDUMP)) == 0);
     fill(block, size, i);
+    if (i >= 4) CHECK(munlock(block, size) == 0 && madvise(block, size, MADV_DODUMP) == 0);
     secrets[i] = Hidden(block);
+  }
+  // These are freed unwiped, and a leak takes the slot.
+  Hidden heirs[256];
+  for (Hidden& heir : heirs) {
+    char* key = filled_block(2000, 0);
+    CHECK(mlock(key + 1000, 32) == 0 && munlock(key + 1000, 32) == 0);
+    free(key);
+    heir = Hidden(malloc(2000));
   }
   leak_and_collect();
   leak_and_collect();
   for (const Hidden& secret : secrets) CHECK(resident(secret.get() + size / 2));
+  for (const Hidden& heir : heirs) CHECK(resident(heir.get() + 1000));
+}
+
+// Each request has a key, which it wipes, or a page that it protects for a moment.
+SCENARIO(leaks_leave_pages_whose_settings_were_undone) {
+  const auto leak_after = [](std::size_t size, auto request) {
+    char* blocks[512];
+    for (char*& block : blocks) {
+      char* own = static_cast<char*>(aligned_alloc(size, size));
+      request(own, size);
+      free(own);
+      block = static_cast<char*>(memset(aligned_alloc(size, size), 1, size));
+    }
+    const Leak leak(blocks, std::size(blocks));
+    explicit_bzero(blocks, sizeof blocks);
+    leak.expect_gone();
+  };
+  for (const std::size_t bytes : {kKiB, kPage}) {
+    leak_after(bytes, [](char* key, std::size_t size) {
+      madvise(key, size, MADV_DONTDUMP);  // As libsodium does, aligned or not.
+      CHECK(mlock(key, size) == 0);
+      fill(key, size, 0);
+      memset(key, 0, size);
+      madvise(key, size, MADV_DODUMP);
+      CHECK(munlock(key, size) == 0);
+    });
+  }
+  leak_after(2 * kPage, [](char* page, std::size_t size) {
+    CHECK(mprotect(page, size, PROT_READ) == 0);
+    CHECK(mprotect(page, size, PROT_READ | PROT_WRITE) == 0);
+  });
 }
 
 // The runner chooses a disk that cannot be used, and reads the warning.
