@@ -99,9 +99,9 @@ Nanos Transfer::time_left() const {
          os::to_nanos({limit.tv_sec, limit.tv_usec * kMicrosecond});
 }
 
-// TCP's poll would wait for all of the low-water mark again.
+// TCP's poll would wait for all of the low-water mark again. And libc's ppoll heeds no filter.
 bool Transfer::may_poll_to_resume() const {
-  return socket_option<int>(file_, SO_TYPE) != 0 &&
+  return !os::forbidden_calls.has(SYS_ppoll) && socket_option<int>(file_, SO_TYPE) != 0 &&
          (direction_ != Direction::kIn || socket_option<int>(file_, SO_RCVLOWAT) <= 1);
 }
 
