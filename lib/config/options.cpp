@@ -125,7 +125,8 @@ constexpr std::array kOptions{
            "a size such as 512K, 64M or 1.5G", "Growth below this starts no cycle."},
     Option{"MEMORY_LIMIT", "auto", store<&Config::memory_limit, read_memory_limit>,
            "a size of at least 1M such as 512M or 1.5G, auto or off",
-           "A soft limit: cycles come sooner near it, like `GOMEMLIMIT`. `auto` is the cgroup's."},
+           "A soft limit: cycles come sooner near it, like `GOMEMLIMIT`. `auto` follows the lower "
+           "of the cgroup's `memory.max` and `memory.high`."},
     Option{"PERIOD", "2m", store<&Config::period, read_period>,
            "a time with its unit such as 90s or 1m30s, from 1ns to 365d, or off",
            "A heap that has grown by `GLEANER_MIN_GROWTH` is collected at least this often."},
