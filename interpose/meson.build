@@ -6,6 +6,7 @@ interpose_sources = files(
   'jemalloc.cpp',
   'kernel_held.cpp',
   'malloc.cpp',
+  'memory_calls.cpp',
   'new_delete.cpp',
   'other_allocators.cpp',
   'process.cpp',

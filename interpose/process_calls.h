@@ -9,8 +9,12 @@
 namespace gleaner::interpose {
 
 using Arguments = std::array<long, 6>;
+// It has the effect of a system call, and fails in libc's way.
+using Call = FunctionRef<long()>;
 
-// `call()` has the effect of the system call `number`, and fails in libc's way.
-long change_process(long number, const Arguments& arguments, FunctionRef<long()> call);
+long change_process(long number, const Arguments& arguments, Call call);
+
+// With no cycle under way.
+long between_cycles(Call call);
 
 }  // namespace gleaner::interpose
