@@ -67,9 +67,7 @@ RootScan scan_stopped(const world::StoppedWorld& stopped, Scan scan, Skip skip) 
       scan({floor, lent.end});
     }
   }
-  RootScan result = scan_mappings(present, scan, skip);
-  scan_queues(stopped, present, scan);
-  return result;
+  return scan_mappings(present, scan, skip);
 }
 
 }  // namespace
@@ -91,16 +89,26 @@ RootScan survey_roots(Scan scan) {
 
 // Code, constants and reservations are most of a program's mappings, and cannot have changed.
 RootScan rescan_roots(const world::StoppedWorld& stopped, Scan scan) {
-  return scan_stopped(stopped, scan, [](const Mapping& mapping, CarefulReader& reader) {
+  const auto is_unchanged = [](const Mapping& mapping, CarefulReader& reader) {
     if (read_if_watched(mapping, reader)) return true;
     if (mapping.writable || mapping.shared || reprotected.may_overlap(mapping.memory)) return false;
     const Mapping* before = surveyed.find(mapping.memory.start);
     return before != nullptr && *before == mapping;
-  });
+  };
+  const RootScan result = scan_stopped(stopped, scan, is_unchanged);
+  if (result.listed) scan_queues(stopped, present, scan);
+  return result;
 }
 
 RootScan scan_all_roots(const world::StoppedWorld& stopped, Scan scan) {
-  return scan_stopped(stopped, scan, [](const Mapping&, CarefulReader&) { return false; });
+  const RootScan result =
+      scan_stopped(stopped, scan, [](const Mapping&, CarefulReader&) { return false; });
+  // The kernel is not stopped. It may post a pointer that it alone held to a ring that we cannot
+  // follow, which is why such a ring forbids reclaiming. That is no miss of the mark's.
+  if (result.listed && judge_queues(stopped) != AsyncIo::kUnknown) {
+    scan_queues(stopped, present, scan);
+  }
+  return result;
 }
 
 void note_protection_change(Range memory) { reprotected.add(memory); }

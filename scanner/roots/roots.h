@@ -23,7 +23,7 @@ RootScan survey_roots(Scan scan);
 // Misses nothing that survey_roots() has not already seen.
 RootScan rescan_roots(const world::StoppedWorld& stopped, Scan scan);
 
-// Misses nothing.
+// For the verifier. Misses nothing that stands still in a stop.
 RootScan scan_all_roots(const world::StoppedWorld& stopped, Scan scan);
 
 // For any thread: the program is about to change the protection of `memory`.
