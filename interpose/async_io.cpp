@@ -6,6 +6,7 @@
 #include "interpose/ring_requests.h"
 #include "lib/os/careful_read.h"
 #include "lib/os/file.h"
+#include "scanner/errands.h"
 #include "scanner/world/interruptions.h"
 #include "scanner/world/ring_wait.h"
 
@@ -14,7 +15,6 @@ namespace {
 
 using roots::LockedQueue;
 using roots::Queue;
-using Call = FunctionRef<long()>;
 
 // No pause falls between a call and our note of it. The barrier's traps must stay unblocked.
 class [[nodiscard]] StopsDeferred {
@@ -95,8 +95,9 @@ long map(const Arguments& arguments, Call call) {
   return result;
 }
 
-long register_with_ring(const Arguments& arguments, Call call) {
-  constexpr unsigned kByIndex = 1U << 31;
+constexpr unsigned kByIndex = 1U << 31;
+
+long try_to_register(const Arguments& arguments, Call call) {
   const auto operation = static_cast<unsigned>(arguments[1]);
   if (!registration_matters(operation & ~kByIndex)) return call();
   const StopsDeferred deferred;
@@ -109,6 +110,17 @@ long register_with_ring(const Arguments& arguments, Call call) {
     roots::lose_queue(name);
   }
   return result;
+}
+
+// Linux 6.1 pins no page that is mapped from a file, as a parked one is.
+long register_with_ring(const Arguments& arguments, Call call) {
+  const int saved_errno = errno;
+  const long result = try_to_register(arguments, call);
+  if (result != -1 || errno != EOPNOTSUPP) return result;
+  for_each_buffer(static_cast<unsigned>(arguments[1]) & ~kByIndex, arguments[2], arguments[3],
+                  [](Range buffer) { scanner::leave_to_program(buffer); });
+  errno = saved_errno;
+  return try_to_register(arguments, call);
 }
 
 long submit_to_context(const Arguments& arguments, Call call) {

@@ -170,6 +170,26 @@ bool registration_matters(unsigned operation) {
          (operation >= kFirstUnknown && operation != kQuery);
 }
 
+void for_each_buffer(unsigned operation, Address argument, unsigned count,
+                     FunctionRef<void(Range)> visit) {
+  ArgumentReader reader;
+  using Words = std::array<Address, 4>;
+  const auto [first, second, third, fourth] = reader.read<Words>(argument).value_or(Words{});
+  Address array = argument;
+  if (operation == kTaggedBuffers) {
+    array = third, count = static_cast<unsigned>(first);
+  } else if (operation == kUpdateBuffers) {
+    array = second, count = static_cast<unsigned>(fourth);
+  } else if (operation != kBuffers) {
+    return;
+  }
+  for (std::size_t index = 0; index < count; ++index) {
+    const std::optional<iovec> buffer = reader.read<iovec>(array, index);
+    if (!buffer) return;
+    visit(Range::sized(address_of(buffer->iov_base), buffer->iov_len));
+  }
+}
+
 void note_registration(Queue& ring, unsigned operation, Address argument, unsigned count,
                        long result) {
   // The kernel's structures, as words: each has at least three.

@@ -16,5 +16,8 @@ void update_ring(roots::Queue& ring, bool submitting);
 bool registration_matters(unsigned operation);
 void note_registration(roots::Queue& ring, unsigned operation, Address argument, unsigned count,
                        long result);
+// The memory that such a call asks the kernel to pin.
+void for_each_buffer(unsigned operation, Address argument, unsigned count,
+                     FunctionRef<void(Range)> visit);
 
 }  // namespace gleaner::interpose

@@ -69,8 +69,8 @@ class RawCall {
       case SYS_io_uring_enter: return enter_ring(arguments_, [&] { return wait_on_ring(); });
       case SYS_io_getevents:   return await_aio();
       case SYS_io_pgetevents:  return with_stoppable_pair(5, [&] { return await_aio(); });
-      case SYS_io_uring_setup: case SYS_io_uring_register: case SYS_io_setup: case SYS_io_submit:
-      case SYS_io_destroy:
+      case SYS_io_uring_register: return follow_queues(number_, arguments_, [&] { return untimed(); });
+      case SYS_io_uring_setup: case SYS_io_setup: case SYS_io_submit: case SYS_io_destroy:
         return follow_queues(number_, arguments_, [&] { return make(); });
 
       case SYS_rt_sigprocmask:

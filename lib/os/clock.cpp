@@ -18,13 +18,16 @@ constinit Relaxed<ReadClock> read_clock{ask_kernel};
 
 Nanos now(clockid_t clock) {
   timespec time{};
+  ReadClock read = read_clock.get();
   if (forbidden_calls.has(SYS_clock_gettime)) [[unlikely]] {
     // The vDSO makes that call for CPU time, and for any fine clock where the timer is an HPET.
     if (clock == CLOCK_THREAD_CPUTIME_ID) return 0;
     if (clock == CLOCK_MONOTONIC) clock = CLOCK_MONOTONIC_COARSE;
     if (clock == CLOCK_REALTIME) clock = CLOCK_REALTIME_COARSE;
+  } else if (outside_calls_trap && clock != CLOCK_MONOTONIC_COARSE) [[unlikely]] {
+    read = ask_kernel;
   }
-  read_clock.get()(clock, &time);
+  read(clock, &time);
   return time.tv_sec * kSecond + time.tv_nsec;
 }
 

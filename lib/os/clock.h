@@ -20,6 +20,11 @@ Nanos now(clockid_t clock = CLOCK_MONOTONIC);
 void find_fast_clock();
 void give_up_fast_clock();  // It reads the cycle counter, which a thread may make a fault.
 
+// Whether this thread's system calls trap, unless they are made from our own code. The fast
+// function makes one where the timer is an HPET or Xen's, and a trap is fatal while signals are
+// blocked.
+inline constinit thread_local bool outside_calls_trap = false;
+
 // For any thread of this process. Zero if it cannot be had.
 inline Nanos cpu_time_of(int thread) {
   constexpr unsigned kExactForOneThread = 6;

@@ -5,6 +5,7 @@
 
 #include "lib/base/relaxed.h"
 #include "lib/heap/layout.h"
+#include "lib/os/clock.h"
 #include "lib/os/elf_image.h"
 #include "lib/os/table.h"
 
@@ -17,7 +18,6 @@ constexpr std::size_t kStackBytes = 256 * kKiB;
 constexpr std::size_t kMostStacks = 65536;
 
 struct ThreadTraps {
-  bool armed;
   os::SignalSet hidden;
   std::size_t stack_number;  // From 1.
 };
@@ -46,18 +46,19 @@ bool borrow_stack() {
 
 }  // namespace
 
-bool is_armed() { return traps.armed; }
-os::SignalSet hidden_mask() { return traps.armed ? traps.hidden : 0; }
+bool is_armed() { return os::outside_calls_trap; }
+os::SignalSet hidden_mask() { return os::outside_calls_trap ? traps.hidden : 0; }
 void add_to_hidden_mask(os::SignalSet mask) { traps.hidden |= mask & kTrapSignals; }
 
 bool arm(cpu::Context context) {
   if (!borrow_stack()) return false;
-  if (!traps.armed && os::call(SYS_prctl, PR_SET_SYSCALL_USER_DISPATCH, PR_SYS_DISPATCH_ON,
-                               own_code.start, own_code.size(), nullptr) != 0) {
+  if (!os::outside_calls_trap &&
+      os::call(SYS_prctl, PR_SET_SYSCALL_USER_DISPATCH, PR_SYS_DISPATCH_ON, own_code.start,
+               own_code.size(), nullptr) != 0) {
     return false;
   }
   context.signal_mask() |= hidden_mask();
-  traps.armed = true;
+  os::outside_calls_trap = true;
   adapt_for_traps(context);
   return true;
 }
@@ -65,7 +66,7 @@ bool arm(cpu::Context context) {
 void disarm(cpu::Context context) {
   context.signal_mask() |= hidden_mask();
   os::call(SYS_prctl, PR_SET_SYSCALL_USER_DISPATCH, PR_SYS_DISPATCH_OFF, 0, 0, nullptr);
-  traps.armed = false;
+  os::outside_calls_trap = false;
 }
 
 void adapt_for_traps(cpu::Context context) {
@@ -81,7 +82,7 @@ void adapt_for_traps(cpu::Context context) {
 
 void make_stack_safe() {
   // Any call through libc traps, which has the stack held. So does arming, if that comes later.
-  if (traps.armed && heap::heap_range().contains(cpu::stack_pointer())) getpid();
+  if (os::outside_calls_trap && heap::heap_range().contains(cpu::stack_pointer())) getpid();
 }
 
 bool provide_signal_stacks(std::size_t threads) {

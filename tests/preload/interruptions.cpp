@@ -156,6 +156,11 @@ SCENARIO(registering_buffers_is_not_taken_for_a_ring_wait) {
   repeat_while_collecting([&](std::size_t) {
     CHECK(inline_call(SYS_io_uring_register, {ring.file(), IORING_REGISTER_BUFFERS, kAddress, 1}) ==
           0);
-    CHECK(inline_call(SYS_io_uring_register, {ring.file(), IORING_UNREGISTER_BUFFERS}) == 0);
+    // On Linux 6.1 this is a wait, and one that is made inline may end with EINTR.
+    long result = -EINTR;
+    while (result == -EINTR) {
+      result = inline_call(SYS_io_uring_register, {ring.file(), IORING_UNREGISTER_BUFFERS});
+    }
+    CHECK(result == 0);
   });
 }
