@@ -223,6 +223,7 @@ ALL = [
     Scenario("blocks_freed_by_another_thread"),
     Scenario("deep_bound_plugin"),
     Scenario("dlopen_honours_the_callers_search_path"),
+    Scenario("wrappers_forget_a_liburing_that_dlclose_took_away", may_warn=PARKS_INSTEAD),
     Scenario("allocator_found_through_a_library_handle"),
     Scenario("sleep_found_through_a_library_handle"),
     Scenario("beside_another_preload"),

@@ -233,7 +233,10 @@ SCENARIO(dlopen_honours_the_callers_search_path) {
   CHECK(dlclose(plugin) == 0);
   plugin = open_library("$ORIGIN/libplugin.so", RTLD_DEEPBIND);
   CHECK(strcmp(find<const char*()>(plugin, "plugin_asks")(), "plugin") == 0);
-  // Nor may gleaner's wrappers remember a library that dlclose has taken away.
+}
+
+SCENARIO(wrappers_forget_a_liburing_that_dlclose_took_away) {
+  leak_and_collect();
   const auto reload = [] { CHECK(execl(beside_program("reloader"), "reloader", nullptr) == 0); };
   CHECK(status_of(spawn(reload)) == 0);
 }
