@@ -62,8 +62,8 @@ struct Flag {
 
 // `read` gives a value, or nothing for a text that is not as `accepted` says. `into` is a variable
 // for the value, or a set that gathers them.
-CLI::Option* add_value(CLI::App& command, const Flag& flag, const std::string& accepted, auto read,
-                       auto& into) {
+CLI::Option* add_value(CLI::App& command, const Flag& flag, const std::string& accepted,
+                       const auto& read, auto& into) {
   const auto take = [=, &into](const std::string& text) {
     const auto value = read(unwrap(text));
     if (!value) {
@@ -73,6 +73,7 @@ CLI::Option* add_value(CLI::App& command, const Flag& flag, const std::string& a
     if constexpr (requires { into.insert(*value); }) {
       into.insert(*value);
     } else {
+      // NOLINTNEXTLINE(bugprone-optional-value-conversion): most are not optional.
       into = *value;
     }
   };
