@@ -37,10 +37,11 @@ cpu::Targets targets_for(const MarkTable& table, bool segments);
 [[gnu::always_inline]] inline bool may_precede_block(Address value, const MarkTable::Unit& unit,
                                                      bool exact, bool words_follow) {
   constexpr heap::SizeClass kLastAmbiguousClass = heap::size_class_of(kMostAmbiguousSize);
-  // NOLINTBEGIN(clang-diagnostic-bitwise-instead-of-logical): branches would be mispredicted.
+  const bool expected = is_expected(value, unit);
+  const bool at_end = ends_unit(value);
+  // Bitwise, since branches would be mispredicted.
   const bool may_wait = words_follow & (unit.size_class <= kLastAmbiguousClass);
-  return (!exact & !may_wait & (unit.marks != 0)) | is_expected(value, unit) | ends_unit(value);
-  // NOLINTEND(clang-diagnostic-bitwise-instead-of-logical)
+  return (!exact & !may_wait & (unit.marks != 0)) | expected | at_end;
 }
 
 using Shade = FunctionRef<void(Address)>;
